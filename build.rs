@@ -1,0 +1,34 @@
+//! Compiles `proto/` with protox, so that no protoc is needed.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const FILES: [&str; 2] = ["changehub/v1/hub.proto", "changehub/v1/admin.proto"];
+
+/// Messages that the server handles as bytes, so that an event stays as it arrived.
+const RAW_MESSAGES: [&str; 5] =
+    ["PublishRequest", "SubscribeResponse", "PullResponse", "TailResponse", "SearchJournalResponse"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let descriptors = protox::compile(FILES, ["proto"])?;
+
+    tonic_prost_build::configure().build_server(false).btree_map(".").compile_fds(descriptors.clone())?;
+
+    if env::var_os("CARGO_FEATURE_SERVER").is_some() {
+        fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+        fs::create_dir_all(out.join("server"))?;
+        let mut services = tonic_prost_build::configure()
+            .build_client(false)
+            .out_dir(out.join("server"))
+            .codec_path("crate::server::codec::WireCodec")
+            .extern_path(".changehub.v1", "::changehub::proto");
+        for name in RAW_MESSAGES {
+            services = services.extern_path(format!(".changehub.v1.{name}"), "crate::server::codec::Raw");
+        }
+        services.compile_fds(descriptors)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! The command line: one file a command.
+
+pub fn run() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

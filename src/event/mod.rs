@@ -1,0 +1,1 @@
+//! Events as the bytes that arrived: checking, reading and reshaping them.

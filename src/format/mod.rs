@@ -1,0 +1,1 @@
+//! Events as text: one file a format.

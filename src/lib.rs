@@ -1,0 +1,3 @@
+//! The client for changehub, and the types of its gRPC API.
+
+pub mod proto;

@@ -1,0 +1,3 @@
+//! Decides which subscribers get an event.
+
+mod condition;
