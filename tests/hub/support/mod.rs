@@ -1,0 +1,50 @@
+//! What the tests share: a running hub, its commands, raw gRPC streams and events to send.
+
+mod events;
+mod hub;
+mod process;
+mod stream;
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+pub use self::{events::*, hub::*, process::*, stream::*};
+
+/// How long a test waits for something that must happen. Only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a test watches for something that must not happen.
+pub const QUIET: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(10);
+
+/// Asks until the answer is true.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Fails the test if the future hangs.
+pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// A file of `shared/samples`, a folder that may lie beside the project or one of its parents.
+pub fn sample(name: &str) -> Option<PathBuf> {
+    let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folder = project.ancestors().map(|parent| parent.join("shared/samples")).find(|folder| folder.is_dir());
+    if folder.is_none() {
+        eprintln!("skipped: there is no ../shared/samples");
+    }
+    Some(folder?.join(name))
+}
+
+/// A generator whose seed a failing test prints. `SEED` repeats a run.
+pub fn seeded() -> fastrand::Rng {
+    let seed = std::env::var("SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().expect("SEED is a number"));
+    println!("SEED={seed}");
+    fastrand::Rng::with_seed(seed)
+}
