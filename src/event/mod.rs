@@ -1,10 +1,21 @@
 //! Events as the bytes that arrived: checking, reading and reshaping them.
 
 mod identity;
+mod number;
+mod record;
+mod reshape;
+mod skim;
 mod value;
+mod wire;
 
-pub use identity::{Identity, Scope, name_hash};
+use std::fmt;
+
+pub use identity::{Identity, Key, Scope, name_hash};
+pub use record::{Entry, Sorted};
+pub use reshape::{check_projection, reshape};
+pub use skim::{KEY_FIELDS, NAME_BYTES, NOTICE_PUBLISHER, Skimmed, check_priority, check_size, check_ttl};
 pub use value::{ValueRef, same_value};
+pub use wire::{put_key_field, put_ordering_key};
 
 /// One of an event's two records.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
@@ -21,4 +32,32 @@ pub enum View {
     AsCreate,
     /// The update took its record out of the copy.
     AsDelete,
+}
+
+/// Why an event is refused.
+#[derive(Clone, PartialEq, Eq, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Invalid {
+    pub too_large: bool,
+    /// The cause and its remedy.
+    pub cause: String,
+}
+
+impl Invalid {
+    #[cold]
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { too_large: false, cause: cause.into() }
+    }
+}
+
+/// A user's text in a message: quoted, escaped and cut short.
+pub struct Quoted<T>(pub T);
+
+impl<T: AsRef<[u8]>> fmt::Display for Quoted<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const MOST_BYTES: usize = 100;
+        let text = self.0.as_ref();
+        let shown = String::from_utf8_lossy(&text[..text.len().min(MOST_BYTES)]);
+        write!(f, "{shown:?}{}", if text.len() > MOST_BYTES { "..." } else { "" })
+    }
 }

@@ -1,3 +1,77 @@
 //! Decides which subscribers get an event.
+//!
+//! A `Router` finds the subscriptions that name an event once for each publisher and name, and remembers them as an
+//! `Audience`. For each event that leaves only the operations and conditions, which `decide` weighs once for all
+//! subscribers that ask the same.
 
+mod audience;
 mod condition;
+mod decide;
+mod hints;
+mod index;
+mod pattern;
+mod router;
+mod seen;
+mod selection;
+mod shares;
+mod spec;
+mod subject;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+pub use crate::event::NOTICE_PUBLISHER;
+use crate::event::{Identity, View};
+pub use router::Router;
+pub use seen::SeenNames;
+pub use selection::{Selection, interest, same_subscriptions};
+pub use spec::check_spec;
+
+pub const DEFAULT_PRIORITY: u8 = 5;
+
+/// Why a request is refused.
+#[derive(Debug)]
+pub struct Refusal {
+    pub index: usize,
+    pub too_large: bool,
+    /// The cause and its remedy.
+    pub cause: String,
+}
+
+#[derive(Debug)]
+pub struct Prepared {
+    /// One for each event of the request.
+    pub events: Vec<PreparedEvent>,
+    /// One for each target that gets something, in the order that the router was given them.
+    pub routes: Vec<Route>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PreparedEvent {
+    /// As they arrived, followed by what a spec filled in.
+    pub bytes: Bytes,
+    pub identity: Identity,
+    /// A hash of the publisher and the event's id.
+    pub id: Option<u128>,
+    /// At most 10,000 years.
+    pub ttl: Option<Duration>,
+    pub memory: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub target: u64,
+    /// By rising index. Targets with equal picks share them.
+    pub picks: Arc<[Pick]>,
+    /// The picked events whose condition failed, by rising index, with the reason.
+    pub failures: Vec<(u32, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Pick {
+    pub index: u32,
+    /// From 1 to 9.
+    pub priority: u8,
+    pub view: View,
+}

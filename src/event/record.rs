@@ -1,0 +1,161 @@
+//! `before` or `after`, read in place. Of two entries with one name, the last counts.
+
+use super::{
+    Invalid, Quoted, Side,
+    value::{ValueRef, is_plainly_valid},
+    wire::{Fields, Malformed, tag},
+};
+
+const ENTRY_NAME: u32 = 1;
+const ENTRY_VALUE: u32 = 2;
+
+impl Side {
+    pub(super) fn tag(self) -> u32 {
+        match self {
+            Self::Before => tag::BEFORE,
+            Self::After => tag::AFTER,
+        }
+    }
+
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Before => "before",
+            Self::After => "after",
+        }
+    }
+}
+
+/// One field of a record.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub name: &'a [u8],
+    /// The map entry: name and value.
+    pub(super) encoded: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    fn trusted(encoded: &'a [u8]) -> Self {
+        match split_plain(encoded) {
+            Some((name, _)) => Self { name, encoded },
+            None => Self { name: Fields(encoded).repeated(ENTRY_NAME).last().unwrap_or_default(), encoded },
+        }
+    }
+
+    pub fn value(self) -> ValueRef<'a> {
+        let value = match split_plain(self.encoded) {
+            Some((_, value)) => ValueRef::merge(None, value).ok(),
+            None => decode(self.encoded).ok().map(|(_, value)| value),
+        };
+        value.flatten().unwrap_or(ValueRef::Null)
+    }
+
+    #[inline(always)]
+    pub(super) fn check(encoded: &[u8], side: Side) -> Result<(), Invalid> {
+        match split_plain(encoded) {
+            Some((name, value)) if name.is_ascii() && is_plainly_valid(value) => Ok(()),
+            _ => check_any(encoded, side),
+        }
+    }
+}
+
+/// The name and value of an entry that is short and laid out as every encoder does it.
+#[inline(always)]
+fn split_plain(entry: &[u8]) -> Option<(&[u8], &[u8])> {
+    let [0x0a, length @ ..0x80, ref rest @ ..] = *entry else { return None };
+    let (name, rest) = rest.split_at_checked(length.into())?;
+    let [0x12, length @ ..0x80, ref value @ ..] = *rest else { return None };
+    (value.len() == usize::from(length)).then_some((name, value))
+}
+
+fn decode(entry: &[u8]) -> Result<(&[u8], Option<ValueRef<'_>>), Malformed> {
+    let (mut name, mut value) = (&[][..], None);
+    let mut fields = Fields(entry);
+    while let Some(field) = fields.read()? {
+        match field.number {
+            ENTRY_NAME => name = field.utf8()?,
+            ENTRY_VALUE => value = ValueRef::merge(value, field.bytes()?)?,
+            _ => {}
+        }
+    }
+    Ok((name, value))
+}
+
+#[inline(never)]
+fn check_any(entry: &[u8], side: Side) -> Result<(), Invalid> {
+    let (name, checked) = match decode(entry) {
+        Ok((name, Some(value))) => (name, value.check()),
+        Ok((name, None)) => (name, Err("has a value of no kind; set null_value for a null, or leave it out".into())),
+        Err(Malformed::Utf8) => {
+            (Entry::trusted(entry).name, Err("has text that is not UTF-8; convert it, or send it as bytes".into()))
+        }
+        Err(fault) => return Err(fault.into()),
+    };
+    checked.map_err(|fault| Invalid::new(format!("the field {} in `{}` {fault}", Quoted(name), side.word())))
+}
+
+/// One record of a checked event.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    /// A run of the event's fields that holds all of the record's entries.
+    span: &'a [u8],
+    side: Side,
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn new(span: &'a [u8], side: Side) -> Self {
+        Self { span, side }
+    }
+
+    /// What a walk over the record costs, in bytes.
+    pub fn size(self) -> usize {
+        self.span.len()
+    }
+
+    /// Walks the whole record. For many look-ups in a wide one, `sorted` is cheaper.
+    pub fn find(self, name: &[u8]) -> Option<Entry<'a>> {
+        // Names tend to share a length and a prefix, so the last byte saves most of the comparisons.
+        let is_wanted = |found: &[u8]| found.len() == name.len() && found.last() == name.last() && found == name;
+        self.entries().filter(|entry| is_wanted(entry.name)).last()
+    }
+
+    pub fn sorted(self) -> Sorted<'a> {
+        Sorted::new(self.entries().collect())
+    }
+
+    /// This record, with what it lacks taken from `under`.
+    pub fn laid_over(self, under: Self) -> Sorted<'a> {
+        Sorted::new(under.entries().chain(self.entries()).collect())
+    }
+
+    #[inline]
+    fn entries(self) -> impl Iterator<Item = Entry<'a>> {
+        Fields(self.span).repeated(self.side.tag()).map(Entry::trusted)
+    }
+}
+
+/// A record's fields in the order of their names, each once.
+#[derive(Default, Debug)]
+pub struct Sorted<'a>(pub Vec<Entry<'a>>);
+
+impl<'a> Sorted<'a> {
+    pub(super) fn new(mut entries: Vec<Entry<'a>>) -> Self {
+        entries.sort_by_key(|entry| entry.name);
+        entries.dedup_by(|later, earlier| {
+            let repeated = later.name == earlier.name;
+            if repeated {
+                *earlier = *later;
+            }
+            repeated
+        });
+        Self(entries)
+    }
+
+    pub fn find(&self, name: &[u8]) -> Option<Entry<'a>> {
+        self.0.binary_search_by_key(&name, |entry| entry.name).ok().map(|index| self.0[index])
+    }
+
+    pub fn names(&self) -> Vec<&'a str> {
+        self.0.iter().filter_map(|entry| str::from_utf8(entry.name).ok()).collect()
+    }
+}

@@ -1,0 +1,290 @@
+//! Checks an encoded event in one pass, without decoding it.
+//!
+//! The hub stores and delivers the bytes that arrived, so whatever passes here must decode in every consumer.
+
+use std::{ops::Range, time::Duration};
+
+use changehub::proto::{self, Operation};
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::{
+    Invalid, Key, Quoted, Side, ValueRef, name_hash,
+    record::{Entry, Record},
+    value::check_time,
+    wire::{Fields, Malformed, Seconds, tag},
+};
+use crate::limits::{EVENT_BYTES, MIB, RECORD_FIELDS};
+
+/// The publisher of the hub's own events.
+pub const NOTICE_PUBLISHER: &str = "changehub";
+/// The longest publisher or event name.
+pub const NAME_BYTES: usize = 256;
+pub const KEY_FIELDS: usize = 32;
+const LEAST_URGENT: u8 = 9;
+const ATTRIBUTES: usize = 4096;
+/// The range of a protobuf `Duration`: 10,000 years.
+const LONGEST_TTL_SECONDS: i64 = 315_576_000_000;
+
+/// A valid event, and where its parts are.
+#[derive(Clone, Debug)]
+pub struct Skimmed<'a> {
+    bytes: &'a [u8],
+    pub publisher: &'a str,
+    pub name: &'a str,
+    pub operation: Operation,
+    /// 0 when the event names none.
+    pub priority: u8,
+    pub ttl: Option<Duration>,
+    pub ordering_key: &'a [u8],
+    /// Absent when the event names no key fields, and for a truncate.
+    pub key: Option<Key>,
+    id: &'a [u8],
+    before: Record<'a>,
+    after: Record<'a>,
+}
+
+impl<'a> Skimmed<'a> {
+    /// Checks an event from a publisher.
+    pub fn read(bytes: &'a [u8]) -> Result<Self, Invalid> {
+        let event = Self::read_allowing_notices(bytes)?;
+        if event.is_notice() {
+            return Err(Invalid::new(format!(
+                "the publisher {NOTICE_PUBLISHER:?} is kept for the hub's own notices; choose another"
+            )));
+        }
+        Ok(event)
+    }
+
+    pub fn read_allowing_notices(bytes: &'a [u8]) -> Result<Self, Invalid> {
+        check_size(bytes.len())?;
+        let parts = Parts::read(bytes)?;
+        if let Some(time) = parts.time {
+            check_time(time).map_err(|fault| Invalid::new(format!("`time` {fault}")))?;
+        }
+        parts.check_counts()?;
+        let mut event = Self {
+            bytes,
+            publisher: check_name(parts.publisher, "publisher", "the system that it happened in")?,
+            name: check_name(parts.name, "name", "the table or program that it happened to")?,
+            operation: check_operation(parts.operation)?,
+            priority: check_priority(parts.priority)?,
+            ttl: parts.ttl.map(|ttl| check_ttl(ttl.seconds, ttl.nanos)).transpose()?,
+            ordering_key: parts.ordering_key,
+            key: None,
+            id: parts.id,
+            before: Record::new(&bytes[parts.before.bytes], Side::Before),
+            after: Record::new(&bytes[parts.after.bytes], Side::After),
+        };
+        if parts.key_fields.count > 0 && event.operation != Operation::Truncate {
+            let names = Fields(&bytes[parts.key_fields.bytes]).repeated(tag::KEY_FIELDS);
+            event.key = Some(event.key_of(names).map_err(|name| {
+                Invalid::new(format!(
+                    "the key field {} is in neither `before` nor `after`; add it, or correct `key_fields`",
+                    Quoted(name)
+                ))
+            })?);
+        }
+        Ok(event)
+    }
+
+    pub fn is_notice(&self) -> bool {
+        self.publisher.eq_ignore_ascii_case(NOTICE_PUBLISHER)
+    }
+
+    pub fn record(&self, side: Side) -> Record<'a> {
+        match side {
+            Side::Before => self.before,
+            Side::After => self.after,
+        }
+    }
+
+    /// What deduplication remembers of the publisher and id. It is stored, so it must never change.
+    pub fn id_hash(&self) -> Option<u128> {
+        (!self.id.is_empty()).then(|| xxh3_128_with_seed(self.id, name_hash(self.publisher, "")))
+    }
+
+    /// The key that these fields make, or the first of them that the event lacks.
+    pub fn key_of<'n>(&self, names: impl Iterator<Item = &'n [u8]>) -> Result<Key, &'n [u8]> {
+        let mut key = Key::default();
+        for name in names {
+            let (old, new) = self.key_values(name).ok_or(name)?;
+            key.push(old, new);
+        }
+        Ok(key)
+    }
+
+    /// A key field's old and new value. They differ only in an update that has the field in both records.
+    pub fn key_values(&self, name: &[u8]) -> Option<(ValueRef<'a>, ValueRef<'a>)> {
+        let (old, new) = match self.operation {
+            Operation::Update => (self.before.find(name), self.after.find(name)),
+            Operation::Delete => (self.before.find(name).or_else(|| self.after.find(name)), None),
+            _ => (None, self.after.find(name).or_else(|| self.before.find(name))),
+        };
+        match (old, new) {
+            (Some(old), Some(new)) if old.encoded != new.encoded => Some((old.value(), new.value())),
+            _ => new.or(old).map(Entry::value).map(|value| (value, value)),
+        }
+    }
+
+    /// The event without its records and payload.
+    pub fn envelope(&self) -> proto::Event {
+        let mut event = proto::Event::default();
+        for (field, mut encoded) in Fields(self.bytes).trusted() {
+            if !matches!(field.number, tag::BEFORE | tag::AFTER | tag::PAYLOAD) {
+                let merged = event.merge(&mut encoded);
+                debug_assert!(merged.is_ok(), "the skim refuses all that prost refuses");
+            }
+        }
+        event
+    }
+}
+
+/// The stretch of an event from the first to the last occurrence of a repeated field.
+#[derive(Default)]
+struct Span {
+    bytes: Range<usize>,
+    count: usize,
+}
+
+impl Span {
+    #[inline(always)]
+    fn add(&mut self, field: Range<usize>) {
+        if self.count == 0 {
+            self.bytes.start = field.start;
+        }
+        self.bytes.end = field.end;
+        self.count += 1;
+    }
+}
+
+/// What one pass finds. As in every protobuf decoder, the last of a repeated scalar counts.
+#[derive(Default)]
+struct Parts<'a> {
+    publisher: &'a str,
+    name: &'a str,
+    operation: i32,
+    before: Span,
+    after: Span,
+    key_fields: Span,
+    id: &'a [u8],
+    time: Option<Seconds>,
+    attributes: usize,
+    ordering_key: &'a [u8],
+    priority: u32,
+    ttl: Option<Seconds>,
+}
+
+impl<'a> Parts<'a> {
+    #[inline]
+    fn read(bytes: &'a [u8]) -> Result<Self, Invalid> {
+        let mut parts = Self::default();
+        let mut fields = Fields(bytes);
+        let mut start = 0;
+        while let Some(field) = fields.read()? {
+            let end = bytes.len() - fields.0.len();
+            match field.number {
+                tag::BEFORE => {
+                    Entry::check(field.bytes()?, Side::Before)?;
+                    parts.before.add(start..end);
+                }
+                tag::AFTER => {
+                    Entry::check(field.bytes()?, Side::After)?;
+                    parts.after.add(start..end);
+                }
+                tag::KEY_FIELDS => {
+                    field.utf8()?;
+                    parts.key_fields.add(start..end);
+                }
+                tag::ATTRIBUTES => {
+                    check_strings(field.bytes()?, 2)?;
+                    parts.attributes += 1;
+                }
+                tag::PUBLISHER => parts.publisher = field.text()?,
+                tag::NAME => parts.name = field.text()?,
+                tag::OPERATION => parts.operation = field.varint()? as i32,
+                tag::ID => parts.id = field.utf8()?,
+                tag::TIME => parts.time = Some(parts.time.unwrap_or_default().merge(field.bytes()?)?),
+                tag::ORIGIN => check_strings(field.bytes()?, 4)?,
+                tag::COMPANY | tag::DIVISION | tag::CONTENT_TYPE => _ = field.utf8()?,
+                tag::PAYLOAD => _ = field.bytes()?,
+                tag::ORDERING_KEY => parts.ordering_key = field.utf8()?,
+                tag::PRIORITY => parts.priority = field.varint()? as u32,
+                tag::TTL => parts.ttl = Some(parts.ttl.unwrap_or_default().merge(field.bytes()?)?),
+                _ => {}
+            }
+            start = end;
+        }
+        Ok(parts)
+    }
+
+    fn check_counts(&self) -> Result<(), Invalid> {
+        let check = |part: &str, count: usize, limit: usize, remedy: &str| {
+            if count <= limit {
+                return Ok(());
+            }
+            Err(Invalid::new(format!("`{part}` has {count} fields, over the limit of {limit}; {remedy}")))
+        };
+        check("before", self.before.count, RECORD_FIELDS, "group some of them in a json value")?;
+        check("after", self.after.count, RECORD_FIELDS, "group some of them in a json value")?;
+        check("attributes", self.attributes, ATTRIBUTES, "move some of them to `payload`")?;
+        check("key_fields", self.key_fields.count, KEY_FIELDS, "name only the primary key's")
+    }
+}
+
+/// Checks a message whose fields 1 to `last` are strings.
+fn check_strings(message: &[u8], last: u32) -> Result<(), Malformed> {
+    let mut fields = Fields(message);
+    while let Some(field) = fields.read()? {
+        if field.number <= last {
+            field.utf8()?;
+        }
+    }
+    Ok(())
+}
+
+pub fn check_size(bytes: usize) -> Result<(), Invalid> {
+    if bytes <= EVENT_BYTES {
+        return Ok(());
+    }
+    let limit = EVENT_BYTES / MIB;
+    let cause = format!(
+        "the event has {bytes} bytes, over the limit of {limit} MiB; store large values elsewhere and send a reference"
+    );
+    Err(Invalid { too_large: true, cause })
+}
+
+fn check_name<'a>(text: &'a str, part: &str, meaning: &str) -> Result<&'a str, Invalid> {
+    match text.len() {
+        0 => Err(Invalid::new(format!("the event has no {part}; set `{part}` to {meaning}"))),
+        1..=NAME_BYTES => Ok(text),
+        length => Err(Invalid::new(format!("`{part}` has {length} bytes, over the limit of {NAME_BYTES}; shorten it"))),
+    }
+}
+
+fn check_operation(number: i32) -> Result<Operation, Invalid> {
+    const REMEDY: &str =
+        "set `operation` to create, update, delete, start, exit, fail, request, response, load or truncate";
+    match Operation::try_from(number) {
+        Ok(Operation::Unspecified) => Err(Invalid::new(format!("the event has no operation; {REMEDY}"))),
+        Ok(operation) => Ok(operation),
+        Err(_) => Err(Invalid::new(format!("the operation {number} is unknown; {REMEDY}"))),
+    }
+}
+
+pub fn check_priority(priority: u32) -> Result<u8, Invalid> {
+    u8::try_from(priority).ok().filter(|&priority| priority <= LEAST_URGENT).ok_or_else(|| {
+        Invalid::new(format!("the priority {priority} is out of range; use 1 (most urgent) to 9, or leave it unset"))
+    })
+}
+
+pub fn check_ttl(seconds: i64, nanos: i32) -> Result<Duration, Invalid> {
+    if (0..=LONGEST_TTL_SECONDS).contains(&seconds) && (0..1_000_000_000).contains(&nanos) && (seconds, nanos) != (0, 0)
+    {
+        return Ok(Duration::new(seconds as u64, nanos as u32));
+    }
+    Err(Invalid::new(format!(
+        "the ttl (seconds {seconds}, nanos {nanos}) is out of range; \
+         give a time above zero and within 10,000 years, or leave it unset for no expiry"
+    )))
+}

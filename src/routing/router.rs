@@ -1,0 +1,120 @@
+//! Checks, completes and routes the events of a request.
+
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+
+use bytes::Bytes;
+use changehub::proto;
+use foldhash::HashMap;
+
+use super::{
+    DEFAULT_PRIORITY, Prepared, Refusal, SeenNames, Selection,
+    audience::{Audience, RuleId},
+    index::PatternIndex,
+    pattern::FullName,
+    shares::Shares,
+    spec::Spec,
+};
+use crate::event::{Invalid, Skimmed, name_hash};
+
+/// The memo starts afresh when it has this many names, or its audiences this many subscriptions.
+const MEMO_NAMES: usize = 16_384;
+const MEMO_SUBSCRIPTIONS: usize = 1 << 18;
+
+/// The subscriptions and specs in force. A change to either makes a new router.
+pub struct Router {
+    targets: Vec<(u64, Arc<Selection>)>,
+    specs: Vec<Spec>,
+    no_spec: Spec,
+    seen: Arc<SeenNames>,
+    /// Built by the first request, so that a run of changes to subscribers does not pay for it each time.
+    indexes: OnceLock<(PatternIndex<RuleId>, PatternIndex<usize>)>,
+    memo: RwLock<Memo>,
+}
+
+/// All that follows from an event's publisher and name.
+#[derive(Clone)]
+struct Plan {
+    audience: Arc<Audience>,
+    spec: Option<usize>,
+}
+
+#[derive(Default)]
+struct Memo {
+    plans: HashMap<FullName, Plan>,
+    /// Names that match the same patterns share an audience.
+    audiences: HashMap<Vec<usize>, Arc<Audience>>,
+    subscriptions: usize,
+}
+
+impl Router {
+    pub fn new(targets: Vec<(u64, Arc<Selection>)>, specs: Vec<proto::EventSpec>, seen: Arc<SeenNames>) -> Self {
+        Self {
+            targets,
+            specs: specs.into_iter().map(Spec::new).collect(),
+            no_spec: Spec::new(proto::EventSpec::default()),
+            seen,
+            indexes: OnceLock::new(),
+            memo: RwLock::default(),
+        }
+    }
+
+    /// `from_hub` allows notices.
+    pub fn prepare(&self, events: &[Bytes], from_hub: bool) -> Result<Prepared, Refusal> {
+        let refusal = |index| move |Invalid { too_large, cause }| Refusal { index, too_large, cause };
+        let mut prepared = Vec::with_capacity(events.len());
+        let mut shares = Shares::default();
+        // Spares all but the first event of each name the memo's lock.
+        let mut met = HashMap::default();
+
+        for (index, bytes) in events.iter().enumerate() {
+            let event = if from_hub { Skimmed::read_allowing_notices(bytes) } else { Skimmed::read(bytes) };
+            let event = event.map_err(refusal(index))?;
+            let (name, spec, place) = *met.entry((event.publisher, event.name)).or_insert_with(|| {
+                let plan = self.plan(&event);
+                let spec = plan.spec.map_or(&self.no_spec, |spec| &self.specs[spec]);
+                (name_hash(event.publisher, event.name), spec, shares.place(&plan.audience))
+            });
+            prepared.push(spec.complete(&event, bytes, name).map_err(refusal(index))?);
+            let priority = [event.priority, spec.priority].into_iter().find(|&priority| priority != 0);
+            shares.add(place, index as u32, &event, priority.unwrap_or(DEFAULT_PRIORITY)).map_err(refusal(index))?;
+        }
+        let routes = shares.into_routes(&self.targets).map_err(refusal(events.len().saturating_sub(1)))?;
+        Ok(Prepared { events: prepared, routes })
+    }
+
+    fn plan(&self, event: &Skimmed) -> Plan {
+        let name = FullName::new(event.publisher, event.name);
+        let read_memo = || self.memo.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(plan) = read_memo().plans.get(&name) {
+            return plan.clone();
+        }
+        if !event.is_notice() {
+            self.seen.add(event.publisher, event.name);
+        }
+
+        let (rules, specs) = self.indexes.get_or_init(|| self.build_indexes());
+        let spec = specs.values(&specs.matching(&name)).copied().max_by_key(|&spec| self.specs[spec].rank());
+        let patterns = rules.matching(&name);
+        let known = read_memo().audiences.get(&patterns).cloned();
+        let gather = || Arc::new(Audience::gather(rules.values(&patterns).copied().collect(), &self.targets));
+        let plan = Plan { audience: known.unwrap_or_else(gather), spec };
+
+        let mut memo = self.memo.write().unwrap_or_else(PoisonError::into_inner);
+        if memo.plans.len() >= MEMO_NAMES || memo.subscriptions >= MEMO_SUBSCRIPTIONS {
+            *memo = Memo::default();
+        }
+        if memo.audiences.insert(patterns, plan.audience.clone()).is_none() {
+            memo.subscriptions += plan.audience.size;
+        }
+        memo.plans.insert(name, plan.clone());
+        plan
+    }
+
+    fn build_indexes(&self) -> (PatternIndex<RuleId>, PatternIndex<usize>) {
+        let rules = self.targets.iter().enumerate().flat_map(|(target, (_, selection))| {
+            selection.rules.iter().enumerate().map(move |(rule, own)| (&own.pattern, RuleId { target, rule }))
+        });
+        let specs = self.specs.iter().enumerate().map(|(index, spec)| (&spec.pattern, index));
+        (PatternIndex::new(rules), PatternIndex::new(specs))
+    }
+}

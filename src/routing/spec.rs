@@ -1,0 +1,144 @@
+//! Event specs: the defaults for one kind of event.
+
+use std::{borrow::Cow, cmp::Reverse, time::Duration};
+
+use bytes::Bytes;
+use changehub::proto::{self, Operation, Persistence};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{
+    PreparedEvent,
+    decide::Operations,
+    pattern::{Label, NamePattern},
+};
+use crate::event::{
+    Identity, Invalid, KEY_FIELDS, NAME_BYTES, Quoted, Skimmed, check_priority, check_size, check_ttl, put_key_field,
+    put_ordering_key,
+};
+
+/// An ordering key made of longer values is replaced by its hash.
+const ORDERING_KEY_BYTES: usize = 256;
+
+pub fn check_spec(spec: &proto::EventSpec) -> Result<(), String> {
+    NamePattern::check(&spec.publisher, &spec.name)?;
+    if Persistence::try_from(spec.persistence).is_err() {
+        return Err(format!("the persistence {} is unknown; use durable or memory", spec.persistence));
+    }
+    check_priority(spec.priority).map_err(|invalid| invalid.cause)?;
+    spec.ttl.map(|ttl| check_ttl(ttl.seconds, ttl.nanos)).transpose().map_err(|invalid| invalid.cause)?;
+    for (list, names) in [("key_fields", &spec.key_fields), ("ordering_key_fields", &spec.ordering_key_fields)] {
+        if names.len() > KEY_FIELDS {
+            return Err(format!("`{list}` has {} names, over the limit of {KEY_FIELDS}; name fewer", names.len()));
+        }
+        for (index, name) in names.iter().enumerate() {
+            if name.is_empty() || name.len() > NAME_BYTES {
+                return Err(format!("`{list}` has a name of {} bytes; give 1 to {NAME_BYTES}", name.len()));
+            }
+            if names[..index].contains(name) {
+                return Err(format!("`{list}` names {} twice; remove one", Quoted(name)));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub struct Spec {
+    pub pattern: NamePattern,
+    /// 0 when it sets none.
+    pub priority: u8,
+    ttl: Option<Duration>,
+    settings: proto::EventSpec,
+}
+
+impl Spec {
+    /// `settings` have passed `check_spec`. The default ones change no event.
+    pub fn new(settings: proto::EventSpec) -> Self {
+        Self {
+            pattern: NamePattern::new(&settings.publisher, &settings.name),
+            priority: check_priority(settings.priority).unwrap_or_default(),
+            ttl: settings.ttl.and_then(|ttl| check_ttl(ttl.seconds, ttl.nanos).ok()),
+            settings,
+        }
+    }
+
+    /// The greatest wins: most literal characters, then most of them in the name, then no stars, then the alphabet.
+    pub fn rank(&self) -> impl Ord {
+        let NamePattern { publisher, name } = &self.pattern;
+        let in_name = name.literal_characters();
+        let exact = (name.literal().is_some(), publisher.literal().is_some());
+        (publisher.literal_characters() + in_name, in_name, exact, Reverse(&self.pattern))
+    }
+
+    /// Fills in what the event leaves open. `name` is its `name_hash`.
+    pub fn complete(&self, event: &Skimmed, bytes: &Bytes, name: u64) -> Result<PreparedEvent, Invalid> {
+        let mut added = Vec::new();
+        let identity = match event.operation {
+            Operation::Truncate => Identity::truncate(name),
+            _ => self.identify(event, name, &mut added)?,
+        };
+        check_size(bytes.len() + added.len())?;
+        Ok(PreparedEvent {
+            bytes: if added.is_empty() { bytes.clone() } else { [bytes.as_ref(), &added].concat().into() },
+            identity,
+            id: event.id_hash(),
+            ttl: event.ttl.or(self.ttl),
+            memory: self.settings.persistence == i32::from(Persistence::Memory),
+        })
+    }
+
+    /// Appends the fields that the event gains to `added`.
+    fn identify(&self, event: &Skimmed, name: u64, added: &mut Vec<u8>) -> Result<Identity, Invalid> {
+        let proto::EventSpec { key_fields, ordering_key_fields, .. } = &self.settings;
+        let mut key = event.key;
+        if key.is_none() && !key_fields.is_empty() {
+            key = self.require(event, "key", event.key_of(key_fields.iter().map(String::as_bytes)))?;
+            if key.is_some() {
+                key_fields.iter().for_each(|field| put_key_field(field, added));
+            }
+        }
+        if !event.ordering_key.is_empty() {
+            return Ok(Identity::ordered_by(name, event.ordering_key, event.ordering_key));
+        }
+        if !ordering_key_fields.is_empty()
+            && let Some([old, new]) = self.require(event, "ordering-key", ordering_keys(event, ordering_key_fields))?
+        {
+            put_ordering_key(&new, added);
+            return Ok(Identity::ordered_by(name, new.as_bytes(), old.as_bytes()));
+        }
+        Ok(key.map_or(Identity::keyless(name), |key| Identity::keyed(name, key)))
+    }
+
+    /// A change to a record must have the spec's fields. A program's event or a notice may go without.
+    fn require<T>(&self, event: &Skimmed, role: &str, found: Result<T, &[u8]>) -> Result<Option<T>, Invalid> {
+        match found {
+            Err(field) if Operations::ON_RECORDS.has(event.operation) && !event.is_notice() => {
+                Err(Invalid::new(format!(
+                    "the spec {} names the {role} field {}, which is in neither `before` nor `after`; \
+                     add it, or correct the spec",
+                    Label(&self.settings.publisher, &self.settings.name),
+                    Quoted(field)
+                )))
+            }
+            found => Ok(found.ok()),
+        }
+    }
+}
+
+/// The ordering key before and after the event, or the first field that it lacks.
+fn ordering_keys<'n>(event: &Skimmed, fields: &'n [String]) -> Result<[String; 2], &'n [u8]> {
+    let (mut old, mut new) = (Vec::new(), Vec::new());
+    for field in fields.iter().map(String::as_bytes) {
+        let values = event.key_values(field).ok_or(field)?;
+        old.push(values.0.key_text());
+        new.push(values.1.key_text());
+    }
+    Ok([old, new].map(|values: Vec<Cow<str>>| {
+        let key = values.join("|");
+        match key.len() {
+            // An empty ordering key would mean none.
+            0 => "\"\"".into(),
+            1..=ORDERING_KEY_BYTES => key,
+            _ => format!("{:032x}", xxh3_128(key.as_bytes())),
+        }
+    }))
+}
