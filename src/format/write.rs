@@ -107,7 +107,7 @@ fn write_record(record: &BTreeMap<String, Value>, out: &mut Vec<u8>) {
     object.close();
 }
 
-fn write_value(kind: Option<&Kind>, out: &mut Vec<u8>) {
+pub(super) fn write_value(kind: Option<&Kind>, out: &mut Vec<u8>) {
     match kind {
         None | Some(Kind::NullValue(_)) => out.extend_from_slice(b"null"),
         Some(Kind::BoolValue(truth)) => out.extend_from_slice(if *truth { b"true" } else { b"false" }),

@@ -1,0 +1,144 @@
+//! Decodes the logical types of Debezium and Kafka Connect.
+
+use bigdecimal::{BigDecimal, num_bigint::BigInt};
+use changehub::proto::value::Kind;
+use prost_types::Timestamp;
+
+use super::schema::Schema;
+use crate::format::{
+    json::{self, Json, NULL},
+    write::{ObjectWriter, write_value},
+};
+
+/// Units, as how many make a second.
+pub const MILLIS: i64 = 1_000;
+pub const MICROS: i64 = 1_000_000;
+pub const NANOS: i64 = 1_000_000_000;
+
+/// PostgreSQL's infinite timestamps, in any unit.
+const INFINITY: i64 = 9_223_372_036_825_200_000;
+const MINUS_INFINITY: i64 = -9_223_372_036_832_400_000;
+
+/// Bounds the work on one decimal. PostgreSQL's largest has 131,072 digits before the point and 16,383 after.
+const DECIMAL_BYTES: usize = 64 << 10;
+const DECIMAL_SCALE: i32 = 131_072;
+
+pub fn decode(json: Json, schema: Option<&Schema>) -> Result<Kind, String> {
+    let Some(schema) = schema.filter(|_| !json.is_null()) else { return json.value() };
+    let name = schema.name.as_deref().unwrap_or_default();
+    let name = ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."]
+        .iter()
+        .find_map(|package| name.strip_prefix(package));
+    Ok(match name.unwrap_or_default() {
+        "Decimal" => decimal(json, || declared_scale(schema))?,
+        "VariableScaleDecimal" => variable_scale_decimal(json)?,
+        "Date" => Kind::StringValue(date(json.integer()?)),
+        "Time" => Kind::StringValue(time(json.integer()?, MILLIS)),
+        "MicroTime" => Kind::StringValue(time(json.integer()?, MICROS)),
+        "NanoTime" => Kind::StringValue(time(json.integer()?, NANOS)),
+        "Timestamp" => Kind::StringValue(date_and_time(json.integer()?, MILLIS)),
+        "MicroTimestamp" => Kind::StringValue(date_and_time(json.integer()?, MICROS)),
+        "NanoTimestamp" => Kind::StringValue(date_and_time(json.integer()?, NANOS)),
+        // Debezium puts a Z on these although their columns have no zone.
+        "IsoDate" | "IsoTime" | "IsoTimestamp" => Kind::StringValue(json.text()?.trim_end_matches('Z').into()),
+        "ZonedTimestamp" => {
+            let text = json.text()?;
+            // "infinity" and years past 9999 stay text.
+            json::timestamp(&text).map_or_else(|| Kind::StringValue(text.into()), Kind::TimestampValue)
+        }
+        "Json" if json.is_text() => match Json::parse(&json.text()?) {
+            Ok(inside) => inside.value()?,
+            Err(_) => json.value()?,
+        },
+        _ => literal(json, schema)?,
+    })
+}
+
+fn literal(json: Json, schema: &Schema) -> Result<Kind, String> {
+    let mut out = Vec::new();
+    match &*schema.literal {
+        "bytes" => return json.bytes().map(Kind::BytesValue),
+        "float" | "double" | "float32" | "float64" => {
+            // NaN and the infinities come in quotes.
+            let number = json.raw().trim_matches('"').parse();
+            return number.map(Kind::DoubleValue).map_err(|_| json.expected("a number"));
+        }
+        "array" => {
+            out.push(b'[');
+            for (index, item) in json.array()?.enumerate() {
+                if index > 0 {
+                    out.push(b',');
+                }
+                write_value(Some(&decode(item, schema.items.as_deref())?), &mut out);
+            }
+            out.push(b']');
+        }
+        "struct" => {
+            let mut object = ObjectWriter::open(&mut out);
+            for (name, member) in json.object()?.members() {
+                write_value(Some(&decode(member, schema.field(name))?), object.key(name));
+            }
+            object.close();
+        }
+        _ => return json.value(),
+    }
+    Ok(Kind::JsonValue(String::from_utf8(out).expect("JSON is written as UTF-8")))
+}
+
+fn declared_scale(schema: &Schema) -> Result<i32, String> {
+    let scale = schema.parameters.as_ref().and_then(|parameters| parameters.scale.as_ref());
+    let scale = scale.and_then(|scale| scale.to_string().trim_matches('"').parse().ok());
+    scale.ok_or_else(|| "the schema gives this decimal no scale".into())
+}
+
+fn variable_scale_decimal(json: Json) -> Result<Kind, String> {
+    if json.is_number() {
+        return Ok(Kind::DecimalValue(json.raw().into()));
+    }
+    let parts = json.object()?;
+    let scale = || parts.read("scale", Json::integer)?.ok_or_else(|| "the decimal has no scale".into());
+    Ok(parts.read("value", |value| decimal(value, scale))?.unwrap_or(NULL))
+}
+
+/// Reads a plain number, or the unscaled one as big-endian two's complement in base64.
+fn decimal(json: Json, scale: impl FnOnce() -> Result<i32, String>) -> Result<Kind, String> {
+    if json.is_number() {
+        return Ok(Kind::DecimalValue(json.raw().into()));
+    }
+    let (bytes, scale) = (json.bytes()?, scale()?);
+    if bytes.is_empty() {
+        return Err(json.expected("a decimal"));
+    }
+    if bytes.len() > DECIMAL_BYTES || !(-DECIMAL_SCALE..=DECIMAL_SCALE).contains(&scale) {
+        return Err(format!("a decimal may have {DECIMAL_BYTES} bytes and a scale of {DECIMAL_SCALE} at most"));
+    }
+    let number = BigDecimal::new(BigInt::from_signed_bytes_be(&bytes), scale.into());
+    Ok(Kind::DecimalValue(number.with_scale(scale.max(0).into()).to_plain_string()))
+}
+
+pub fn since_epoch(count: i64, unit: i64) -> Timestamp {
+    Timestamp { seconds: count.div_euclid(unit), nanos: (count.rem_euclid(unit) * (NANOS / unit)) as i32 }
+}
+
+fn date(days: i32) -> String {
+    date_and_time(i64::from(days) * 86_400, 1).replace("T00:00:00", "")
+}
+
+fn date_and_time(count: i64, unit: i64) -> String {
+    match count {
+        INFINITY => "infinity".into(),
+        MINUS_INFINITY => "-infinity".into(),
+        _ => since_epoch(count, unit).to_string().replace('Z', ""),
+    }
+}
+
+/// MySQL's TIME is a span as well as a time of day: it may be negative, or pass 24 hours.
+fn time(count: i64, unit: i64) -> String {
+    let sign = if count < 0 { "-" } else { "" };
+    let (seconds, nanos) = ((count / unit).abs(), (count % unit).abs() * (NANOS / unit));
+    let mut text = format!("{sign}{:02}:{:02}:{:02}.{nanos:09}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    while text.ends_with("000") {
+        text.truncate(text.len() - 3);
+    }
+    text.trim_end_matches('.').into()
+}
