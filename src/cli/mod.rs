@@ -1,5 +1,76 @@
 //! The command line: one file a command.
 
-pub fn run() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+pub mod connection;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(name = "changehub", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Declares each command's variant of `Command`, and its dispatch.
+macro_rules! commands {
+    ($($variant:ident => $module:ident: $about:literal,)*) => {
+        #[derive(Subcommand)]
+        enum Command {
+            $(#[command(about = $about)] $variant(Box<$module::Args>),)*
+        }
+
+        async fn dispatch(command: Command) -> anyhow::Result<()> {
+            match command {
+                $(Command::$variant(args) => $module::run(*args).await,)*
+            }
+        }
+    };
+}
+
+// One line a command, in the order of `--help`, such as `Tail => tail: "Show events as they pass",`.
+commands! {}
+
+/// The call itself is wrong, as opposed to having failed. It exits with 2, as clap's own errors do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongCall(pub String);
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli.command));
+        // Dropping the runtime would wait for a thread that is blocked on stdin or stdout.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output, such as `head`, has all that it wanted.
+        Err(error) if is_closed_stdout(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {}", describe(&error));
+            ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// Only a bare I/O error counts: a broken connection to the hub comes wrapped in the client's error.
+fn is_closed_stdout(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// The error and its causes, with a gRPC status as its plain message.
+fn describe(error: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        if let Some(status) = cause.downcast_ref::<tonic::Status>() {
+            parts.push(changehub::Error::from(status.clone()).to_string());
+            break;
+        }
+        parts.push(cause.to_string());
+    }
+    parts.join(": ")
 }

@@ -1,0 +1,73 @@
+//! Calls whose messages stay bytes, so that no event is encoded or decoded on its way through.
+
+use std::marker::PhantomData;
+
+use bytes::{Buf, BufMut, Bytes};
+use tokio_stream::Stream;
+use tonic::client::Grpc;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{RESPONSE_BYTES, Transport};
+
+/// Starts a streaming call. The `Bytes` fields of each response are slices of what arrived.
+pub(super) async fn call<Sent, Answer>(
+    transport: Transport,
+    path: &'static str,
+    requests: impl Stream<Item = Sent> + Send + 'static,
+) -> Result<Response<Streaming<Answer>>, Status>
+where
+    Sent: Buf + Send + Sync + 'static,
+    Answer: prost::Message + Default + 'static,
+{
+    let mut grpc = Grpc::new(transport).max_decoding_message_size(RESPONSE_BYTES);
+    grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+    grpc.streaming(Request::new(requests), PathAndQuery::from_static(path), BytesCodec(PhantomData)).await
+}
+
+pub(super) fn encode(message: &impl prost::Message) -> Bytes {
+    message.encode_to_vec().into()
+}
+
+struct BytesCodec<Sent, Answer>(PhantomData<fn(Sent) -> Answer>);
+
+impl<Sent: Buf + Send + 'static, Answer: prost::Message + Default + 'static> Codec for BytesCodec<Sent, Answer> {
+    type Encode = Sent;
+    type Decode = Answer;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self(PhantomData)
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<Sent: Buf, Answer> Encoder for BytesCodec<Sent, Answer> {
+    type Item = Sent;
+    type Error = Status;
+
+    fn encode(&mut self, message: Sent, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.reserve(message.remaining());
+        out.put(message);
+        Ok(())
+    }
+}
+
+impl<Sent, Answer: prost::Message + Default> Decoder for BytesCodec<Sent, Answer> {
+    type Item = Answer;
+    type Error = Status;
+
+    fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<Answer>, Status> {
+        let message = input.copy_to_bytes(input.remaining());
+        Answer::decode(message).map(Some).map_err(undecodable)
+    }
+}
+
+pub(super) fn undecodable(error: prost::DecodeError) -> Status {
+    Status::data_loss(format!("the hub sent something unreadable: {error}"))
+}

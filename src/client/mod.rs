@@ -1,0 +1,138 @@
+//! The Rust client.
+
+mod backoff;
+mod codec;
+mod consumer;
+mod error;
+mod events;
+mod publisher;
+mod received;
+mod selector;
+mod tail;
+mod transport;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tonic::transport::Endpoint;
+
+use crate::proto::Subscription;
+use crate::proto::admin_service_client::AdminServiceClient;
+use crate::proto::hub_service_client::HubServiceClient;
+use backoff::Backoff;
+pub use consumer::{Consumer, ConsumerBuilder};
+pub use error::Error;
+pub use publisher::{Publisher, PublisherBuilder, Totals};
+pub use received::Received;
+pub use tail::{Tail, TailBatch};
+pub use transport::Transport;
+
+const MIB: usize = 1 << 20;
+/// Well above the hub's own limit, so that raising that needs no new client.
+const RESPONSE_BYTES: usize = 64 * MIB;
+
+/// A connection to a hub. Clones are cheap and share it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    transport: Transport,
+    endpoint: Arc<Endpoint>,
+}
+
+impl Client {
+    /// Connects to `HOST:PORT` or `http://HOST:PORT`.
+    pub async fn connect(server: impl Into<String>) -> Result<Self, Error> {
+        Self::builder(server).connect().await
+    }
+
+    /// For a connection with a token, or to a hub that is still starting.
+    pub fn builder(server: impl Into<String>) -> ClientBuilder {
+        ClientBuilder { server: server.into(), token: None, wait_for_hub: Duration::ZERO }
+    }
+
+    /// A publisher with the default settings.
+    pub fn publisher(&self) -> Publisher {
+        self.publisher_builder().start()
+    }
+
+    /// For a publisher with other settings.
+    pub fn publisher_builder(&self) -> PublisherBuilder {
+        PublisherBuilder::new(self.transport.clone())
+    }
+
+    /// Prepares to receive a subscriber's events.
+    pub fn consumer(&self, subscriber: impl Into<String>) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.transport.clone(), subscriber.into())
+    }
+
+    /// Watches the selected events that are accepted from now on, without a journal.
+    pub async fn tail(&self, subscriptions: impl IntoIterator<Item = Subscription>) -> Result<Tail, Error> {
+        // A tail that is not being read fills its connection's window, so it gets a connection to itself.
+        let transport = Transport { channel: self.endpoint.connect_lazy(), ..self.transport.clone() };
+        Tail::begin(transport, subscriptions.into_iter().collect()).await
+    }
+
+    /// The generated stub that manages subscribers, journals and specs. It retries nothing.
+    pub fn admin(&self) -> AdminServiceClient<Transport> {
+        AdminServiceClient::new(self.transport.clone()).max_decoding_message_size(RESPONSE_BYTES)
+    }
+
+    /// The generated stub that publishes and receives. It retries nothing.
+    pub fn hub(&self) -> HubServiceClient<Transport> {
+        HubServiceClient::new(self.transport.clone()).max_decoding_message_size(RESPONSE_BYTES)
+    }
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    server: String,
+    token: Option<String>,
+    wait_for_hub: Duration,
+}
+
+impl ClientBuilder {
+    /// Sent with every call, as `authorization: Bearer TOKEN`.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.token = Some(token.into());
+        self
+    }
+
+    /// How long to keep trying the first connection. By default it is tried once.
+    pub fn wait_for_hub(mut self, time: Duration) -> Self {
+        self.wait_for_hub = time;
+        self
+    }
+
+    /// Fails with [`Error::Unreachable`] if nothing listens there.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let endpoint = Arc::new(transport::endpoint(&self.server)?);
+        let authorization = self.token.as_deref().map(transport::authorization).transpose()?;
+        let started = Instant::now();
+        let mut backoff = Backoff::default();
+        loop {
+            let error = match endpoint.connect().await {
+                Ok(channel) => return Ok(Client { transport: Transport { channel, authorization }, endpoint }),
+                Err(error) => error,
+            };
+            let left = self.wait_for_hub.saturating_sub(started.elapsed());
+            if left.is_zero() {
+                return Err(Error::Unreachable { server: self.server, cause: error::root_cause(&error) });
+            }
+            sleep(backoff.next_wait().min(left)).await;
+        }
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("server", &self.server).finish_non_exhaustive()
+    }
+}
+
+/// No code that can panic halfway through a change runs under the client's locks.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,206 @@
+//! Publishing. Callers append to the outbox under a lock, and one task sends whatever is waiting there.
+
+mod outbox;
+mod sender;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use prost::Message;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, yield_now};
+
+use super::error::Observer;
+use super::{Error, MIB, Transport, lock};
+use crate::proto::Event;
+use outbox::Outbox;
+
+/// Publishes events in the order given, each of them once, also across a lost connection or a restart of the hub.
+///
+/// [`publish`](Self::publish) only queues an event. It is durable once [`flush`](Self::flush) or
+/// [`durable`](Self::durable) says so. Dropping the publisher abandons what is still queued.
+///
+/// The first refusal stops the publisher for good, so that nothing overtakes the refused event.
+///
+/// ```no_run
+/// # use changehub::{Client, Error, proto::Event};
+/// # async fn example(client: Client, events: Vec<Event>) -> Result<(), Error> {
+/// let publisher = client.publisher();
+/// for event in &events {
+///     publisher.publish(event).await?;
+/// }
+/// let totals = publisher.flush().await?;
+/// println!("{} accepted, of which nobody wanted {}", totals.accepted, totals.unwanted);
+/// # Ok(())
+/// # }
+/// ```
+pub struct Publisher {
+    shared: Arc<Shared>,
+    max_buffered_bytes: usize,
+    sender: JoinHandle<()>,
+}
+
+/// What has become of a publisher's events so far.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Events handed to the publisher.
+    pub published: u64,
+    /// Those that the hub has answered for, which are the first so many: `routed + unwanted + duplicates`.
+    pub accepted: u64,
+    /// Events that at least one subscriber wanted.
+    pub routed: u64,
+    /// Events that nobody wanted.
+    pub unwanted: u64,
+    /// Events that the hub already had: by their `id`, or because they were sent again after a lost answer.
+    pub duplicates: u64,
+    /// The tenant's highest sequence at the latest answer.
+    pub last_sequence: u64,
+}
+
+/// The settings of a [`Publisher`].
+#[derive(Debug)]
+#[must_use]
+pub struct PublisherBuilder {
+    transport: Transport,
+    max_buffered_bytes: usize,
+    give_up_after: Duration,
+    observer: Observer,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    /// Wakes the sender.
+    work: Notify,
+    /// Wakes callers, after an answer or the end.
+    progress: Notify,
+}
+
+struct State {
+    outbox: Outbox,
+    /// Set as soon as an event is refused, while those before it are still being sent.
+    closed: bool,
+    stopped: Option<Error>,
+}
+
+impl PublisherBuilder {
+    pub(super) fn new(transport: Transport) -> Self {
+        let give_up_after = Duration::from_secs(60);
+        Self { transport, max_buffered_bytes: 8 * MIB, give_up_after, observer: Observer::default() }
+    }
+
+    /// How many bytes of unanswered events it holds before `publish` waits. The default is 8 MiB.
+    pub fn max_buffered_bytes(mut self, bytes: usize) -> Self {
+        self.max_buffered_bytes = bytes;
+        self
+    }
+
+    /// How long events may wait without the hub accepting any. The default is a minute; `Duration::MAX` is for ever.
+    pub fn give_up_after(mut self, time: Duration) -> Self {
+        self.give_up_after = time;
+        self
+    }
+
+    /// Called with the cause when the publisher begins to retry, once for each interruption. It must not block.
+    pub fn on_interruption(mut self, callback: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        self.observer = Observer::new(callback);
+        self
+    }
+
+    /// Starts the publisher's task on the current Tokio runtime, and panics outside one.
+    pub fn start(self) -> Publisher {
+        let state = Mutex::new(State { outbox: Outbox::new(), closed: false, stopped: None });
+        let shared = Arc::new(Shared { state, work: Notify::new(), progress: Notify::new() });
+        let max_buffered_bytes = self.max_buffered_bytes;
+        Publisher { sender: tokio::spawn(sender::run(shared.clone(), self)), shared, max_buffered_bytes }
+    }
+}
+
+impl Publisher {
+    /// Queues an event, waiting only while the buffer is full. Returns its index among this publisher's events,
+    /// from 0. If the future is dropped, the event was not queued.
+    pub async fn publish(&self, event: &Event) -> Result<u64, Error> {
+        self.append(event.encoded_len(), |out| event.encode(out).expect("a BytesMut grows as needed")).await
+    }
+
+    /// As [`publish`](Self::publish), for an `Event` that is already in protobuf's encoding.
+    pub async fn publish_encoded(&self, event: &[u8]) -> Result<u64, Error> {
+        self.append(event.len(), |out| out.extend_from_slice(event)).await
+    }
+
+    /// Waits until every event queued so far is durable.
+    pub async fn flush(&self) -> Result<Totals, Error> {
+        match self.totals().published.checked_sub(1) {
+            Some(last) => self.durable(last).await,
+            None => Ok(Totals::default()),
+        }
+    }
+
+    /// Waits until the event with this index, and so every earlier one, is durable. The index may be one that is
+    /// yet to be given out.
+    pub async fn durable(&self, index: u64) -> Result<Totals, Error> {
+        self.wait_until(|state| state.outbox.totals.accepted > index).await?;
+        Ok(self.totals())
+    }
+
+    /// The counts as they are now.
+    pub fn totals(&self) -> Totals {
+        lock(&self.shared.state).outbox.totals
+    }
+
+    async fn append(&self, length: usize, write: impl FnOnce(&mut BytesMut)) -> Result<u64, Error> {
+        let has_room = |state: &State| !state.closed && state.outbox.has_room(length, self.max_buffered_bytes);
+        loop {
+            let sealed = {
+                let mut state = lock(&self.shared.state);
+                let sealed = state.outbox.seal_if_full(length);
+                if !sealed && has_room(&state) {
+                    let (index, is_news) = state.outbox.push(length, write);
+                    drop(state);
+                    if is_news {
+                        self.shared.work.notify_one();
+                    }
+                    return Ok(index);
+                }
+                sealed
+            };
+            if sealed {
+                self.shared.work.notify_one();
+                // A caller that never has to wait would keep the sender off this thread.
+                yield_now().await;
+            } else {
+                self.wait_until(has_room).await?;
+            }
+        }
+    }
+
+    async fn wait_until(&self, holds: impl Fn(&State) -> bool) -> Result<(), Error> {
+        loop {
+            let progress = self.shared.progress.notified();
+            {
+                let state = lock(&self.shared.state);
+                if holds(&state) {
+                    return Ok(());
+                }
+                if let Some(error) = &state.stopped {
+                    return Err(error.clone());
+                }
+            }
+            progress.await;
+        }
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.sender.abort();
+    }
+}
+
+impl fmt::Debug for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publisher").field("totals", &self.totals()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,160 @@
+//! The events that are published and not yet answered, as numbered requests. No I/O happens here.
+
+use std::collections::VecDeque;
+
+use bytes::buf::Chain;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use prost::encoding::{decode_varint, encode_varint};
+
+use super::Totals;
+use crate::client::codec;
+use crate::proto::{PublishRequest, PublishResponse};
+
+/// A request is full at either of these. A larger event travels alone.
+const REQUEST_BYTES: usize = 512 << 10;
+const REQUEST_EVENTS: u64 = 8192;
+/// A request that is not full goes out only while fewer than this are unanswered, so requests grow under load.
+const EAGER_REQUESTS: usize = 8;
+/// The key of `PublishRequest.events`: field 1, length-delimited.
+const EVENT_KEY: u8 = 0x0a;
+const LONGEST_PREFIX: usize = 11;
+
+/// An encoded `PublishRequest`: its events, then its producer and number.
+pub(super) type Request = Chain<Bytes, Bytes>;
+
+/// Once sealed, a batch keeps its events and its number, which is what makes sending it again safe.
+struct Batch {
+    encoded: Bytes,
+    events: u64,
+}
+
+pub(super) struct Outbox {
+    producer: String,
+    /// The number of the first sealed batch.
+    first_number: u64,
+    sealed: VecDeque<Batch>,
+    /// How many of the sealed batches have gone out on the current stream.
+    sent: usize,
+    open: BytesMut,
+    open_events: u64,
+    held_bytes: usize,
+    pub totals: Totals,
+}
+
+impl Outbox {
+    pub fn new() -> Self {
+        Self {
+            producer: new_producer(),
+            first_number: 1,
+            sealed: VecDeque::new(),
+            sent: 0,
+            open: BytesMut::new(),
+            open_events: 0,
+            held_bytes: 0,
+            totals: Totals::default(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held_bytes == 0
+    }
+
+    /// An event larger than the whole limit fits an empty outbox.
+    pub fn has_room(&self, length: usize, limit: usize) -> bool {
+        self.is_empty() || self.held_bytes + length <= limit
+    }
+
+    /// Seals the open batch if an event of this length does not belong in it, and says whether it did.
+    pub fn seal_if_full(&mut self, length: usize) -> bool {
+        let full = self.open_events >= REQUEST_EVENTS || self.open.len() + length > REQUEST_BYTES;
+        full && self.seal()
+    }
+
+    /// Adds an event of `length` bytes. Returns its index, and whether it gives the sender something new to do.
+    pub fn push(&mut self, length: usize, write: impl FnOnce(&mut BytesMut)) -> (u64, bool) {
+        let before = self.open.len();
+        if self.open.capacity() - before < LONGEST_PREFIX + length {
+            self.open.reserve(LONGEST_PREFIX + length.max(REQUEST_BYTES.saturating_sub(before)));
+        }
+        self.open.put_u8(EVENT_KEY);
+        encode_varint(length as u64, &mut self.open);
+        write(&mut self.open);
+        self.held_bytes += self.open.len() - before;
+        self.open_events += 1;
+        self.totals.published += 1;
+        (self.totals.published - 1, self.open_events == 1)
+    }
+
+    fn seal(&mut self) -> bool {
+        let events = std::mem::take(&mut self.open_events);
+        if events > 0 {
+            self.sealed.push_back(Batch { encoded: self.open.split().freeze(), events });
+        }
+        events > 0
+    }
+
+    pub fn next_request(&mut self) -> Option<Request> {
+        if self.sent == self.sealed.len() && self.sent < EAGER_REQUESTS {
+            self.seal();
+        }
+        let events = self.sealed.get(self.sent)?.encoded.clone();
+        let numbering = PublishRequest {
+            events: Vec::new(),
+            producer_id: self.producer.clone(),
+            producer_sequence: self.first_number + self.sent as u64,
+        };
+        self.sent += 1;
+        Some(events.chain(codec::encode(&numbering)))
+    }
+
+    /// The hub answers in the order sent, so this is for the oldest request.
+    pub fn answered(&mut self, response: &PublishResponse) {
+        let Some(still_sent) = self.sent.checked_sub(1) else { return };
+        let batch = self.sealed.pop_front().expect("what was sent is sealed");
+        self.sent = still_sent;
+        self.first_number += 1;
+        self.held_bytes -= batch.encoded.len();
+        self.totals.accepted += batch.events;
+        self.totals.routed += u64::from(response.routed);
+        self.totals.unwanted += u64::from(response.unwanted);
+        self.totals.duplicates += u64::from(response.duplicates);
+        self.totals.last_sequence = self.totals.last_sequence.max(response.last_sequence);
+    }
+
+    /// The stream is gone: all that is unanswered goes out again.
+    pub fn rewind(&mut self) {
+        self.sent = 0;
+    }
+
+    /// Goes on as a new producer. Returns false if this one has had no answer, so that there was nothing to forget.
+    pub fn renumber(&mut self) -> bool {
+        self.producer = new_producer();
+        std::mem::replace(&mut self.first_number, 1) > 1
+    }
+
+    pub fn oldest_request_events(&self) -> u64 {
+        self.sealed.front().map_or(0, |batch| batch.events)
+    }
+
+    /// Drops all but the first `keep` events of the refused oldest request, which has not used up its number.
+    pub fn cut(&mut self, keep: u64) {
+        let oldest = self.sealed.pop_front().map(|batch| batch.encoded).unwrap_or_default();
+        let mut rest = &oldest[..];
+        for _ in 0..keep {
+            rest.advance(1);
+            let length = decode_varint(&mut rest).expect("push wrote this length");
+            rest.advance(length as usize);
+        }
+        self.held_bytes = oldest.len() - rest.len();
+        self.sealed.clear();
+        self.open.clear();
+        self.open_events = 0;
+        if keep > 0 {
+            self.sealed.push_back(Batch { encoded: oldest.slice(..self.held_bytes), events: keep });
+        }
+    }
+}
+
+fn new_producer() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
