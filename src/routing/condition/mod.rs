@@ -1,4 +1,21 @@
 //! Conditions: CEL expressions over an event.
+//!
+//! The `cel` crate only parses. Its evaluator knows neither SQL's unknown nor exact decimals, binds every field
+//! up front and has no bound on its cost, so `compile` turns the syntax into a `tree` that `evaluate` walks.
+
+mod arithmetic;
+mod compare;
+mod compile;
+mod evaluate;
+mod function;
+mod number;
+mod pattern;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod time;
+mod tree;
+mod value;
 
 use changehub::proto;
 
@@ -32,17 +49,19 @@ pub enum Variable {
 
 #[derive(Debug)]
 pub struct Condition {
+    root: tree::Node,
     fields: Vec<(Variable, String)>,
     compares_images: bool,
 }
 
 impl Condition {
-    pub fn compile(_text: &str) -> Result<Self, String> {
-        Err("conditions are not supported yet".into())
+    /// An error gives the position, the cause and a remedy.
+    pub fn compile(text: &str) -> Result<Self, String> {
+        compile::compile(text)
     }
 
-    pub fn evaluate(&self, _subject: &dyn Subject) -> Verdict {
-        Verdict::Failed("conditions are not supported yet".into())
+    pub fn evaluate(&self, subject: &dyn Subject) -> Verdict {
+        evaluate::verdict(&self.root, subject)
     }
 
     /// The record fields that the condition names literally.
