@@ -5,6 +5,8 @@ mod number;
 mod record;
 mod reshape;
 mod skim;
+#[cfg(test)]
+pub mod tests;
 mod value;
 mod wire;
 

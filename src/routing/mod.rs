@@ -16,6 +16,8 @@ mod selection;
 mod shares;
 mod spec;
 mod subject;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
