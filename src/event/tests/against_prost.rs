@@ -77,7 +77,7 @@ fn odd_encoding(rng: &mut Rng) -> Vec<u8> {
                 for _ in 0..rng.u8(..4) {
                     parts.push(match rng.u8(..4) {
                         0 | 1 => (1, pick(rng, &FIELDS).into()),
-                        2 => (2, [&random_value(rng).encode_to_vec(), pick(rng, &UNKNOWN)].concat()),
+                        2 => (2, [&random_value(rng).encode_to_vec()[..], pick(rng, &UNKNOWN)].concat()),
                         _ => (3, vec![0xff]),
                     });
                 }
