@@ -51,10 +51,10 @@ impl<'a> Entry<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn check(encoded: &[u8], side: Side) -> Result<(), Invalid> {
+    pub(super) fn check(encoded: &'a [u8], side: Side) -> Result<Self, Invalid> {
         match split_plain(encoded) {
-            Some((name, value)) if name.is_ascii() && is_plainly_valid(value) => Ok(()),
-            _ => check_any(encoded, side),
+            Some((name, value)) if name.is_ascii() && is_plainly_valid(value) => Ok(Self { name, encoded }),
+            _ => check_any(encoded, side).map(|()| Self::trusted(encoded)),
         }
     }
 }
@@ -94,17 +94,52 @@ fn check_any(entry: &[u8], side: Side) -> Result<(), Invalid> {
     checked.map_err(|fault| Invalid::new(format!("the field {} in `{}` {fault}", Quoted(name), side.word())))
 }
 
+/// The most entries of a record that `Directory` lists.
+const LISTED: usize = 32;
+
+/// Where a narrow record's entries start, so that finding a key field does not take a second walk.
+#[derive(Clone, Default, Debug)]
+pub(super) struct Directory {
+    /// The `mark` of each name.
+    marks: [u8; LISTED],
+    starts: [u16; LISTED],
+    /// Whether an entry is missing from the list.
+    is_partial: bool,
+}
+
+impl Directory {
+    #[inline(always)]
+    pub fn add(&mut self, index: usize, name: &[u8], start: usize) {
+        match u16::try_from(start) {
+            Ok(start) if index < LISTED => (self.marks[index], self.starts[index]) = (mark(name), start),
+            _ => self.is_partial = true,
+        }
+    }
+}
+
+/// A cheap hash, never 0. Names often share a prefix, so it looks at their ends.
+#[inline(always)]
+fn mark(name: &[u8]) -> u8 {
+    let hash = match *name {
+        [.., a, b] => a.wrapping_mul(11).wrapping_add(b),
+        [only] => only,
+        [] => 0,
+    };
+    hash.wrapping_add(name.len() as u8) | 0x80
+}
+
 /// One record of a checked event.
 #[derive(Clone, Copy, Debug)]
-pub struct Record<'a> {
+pub struct Record<'s, 'a> {
     /// A run of the event's fields that holds all of the record's entries.
     span: &'a [u8],
     side: Side,
+    directory: Option<&'s Directory>,
 }
 
-impl<'a> Record<'a> {
-    pub(super) fn new(span: &'a [u8], side: Side) -> Self {
-        Self { span, side }
+impl<'s, 'a> Record<'s, 'a> {
+    pub(super) fn new(span: &'a [u8], side: Side, directory: Option<&'s Directory>) -> Self {
+        Self { span, side, directory: directory.filter(|directory| !directory.is_partial) }
     }
 
     /// What a walk over the record costs, in bytes.
@@ -112,11 +147,16 @@ impl<'a> Record<'a> {
         self.span.len()
     }
 
-    /// Walks the whole record. For many look-ups in a wide one, `sorted` is cheaper.
+    /// Walks the whole of a wide record. For many look-ups in one, `sorted` is cheaper.
+    #[inline]
     pub fn find(self, name: &[u8]) -> Option<Entry<'a>> {
-        // Names tend to share a length and a prefix, so the last byte saves most of the comparisons.
-        let is_wanted = |found: &[u8]| found.len() == name.len() && found.last() == name.last() && found == name;
-        self.entries().filter(|entry| is_wanted(entry.name)).last()
+        let Some(directory) = self.directory else {
+            return self.entries().filter(|entry| entry.name.last() == name.last() && entry.name == name).last();
+        };
+        memchr::memrchr_iter(mark(name), &directory.marks).find_map(|index| {
+            let field = Fields(&self.span[directory.starts[index].into()..]).read().ok()??;
+            Some(Entry::trusted(field.bytes().ok()?)).filter(|entry| entry.name == name)
+        })
     }
 
     pub fn sorted(self) -> Sorted<'a> {

@@ -53,7 +53,7 @@ pub fn reshape(event: &[u8], view: View, projection: Option<&Projection>, out: &
     }
     let key_fields = Names::new(key_fields);
 
-    let (before, after) = (Record::new(event, Side::Before), Record::new(event, Side::After));
+    let (before, after) = (Record::new(event, Side::Before, None), Record::new(event, Side::After, None));
     let (operation, mut before, mut after) = match view {
         View::AsPublished => (operation, before.sorted(), after.sorted()),
         View::AsCreate => (Operation::Create.into(), Sorted::default(), after.laid_over(before)),

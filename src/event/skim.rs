@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{
     Invalid, Key, Quoted, Side, ValueRef, name_hash,
-    record::{Entry, Record},
+    record::{Directory, Entry, Record},
     value::check_time,
     wire::{Fields, Malformed, Seconds, tag},
 };
@@ -40,8 +40,8 @@ pub struct Skimmed<'a> {
     /// Absent when the event names no key fields, and for a truncate.
     pub key: Option<Key>,
     id: &'a [u8],
-    before: Record<'a>,
-    after: Record<'a>,
+    before: (&'a [u8], Directory),
+    after: (&'a [u8], Directory),
 }
 
 impl<'a> Skimmed<'a> {
@@ -73,8 +73,8 @@ impl<'a> Skimmed<'a> {
             ordering_key: parts.ordering_key,
             key: None,
             id: parts.id,
-            before: Record::new(&bytes[parts.before.bytes], Side::Before),
-            after: Record::new(&bytes[parts.after.bytes], Side::After),
+            before: (&bytes[parts.before.bytes], parts.directories.0),
+            after: (&bytes[parts.after.bytes], parts.directories.1),
         };
         if parts.key_fields.count > 0 && event.operation != Operation::Truncate {
             let names = Fields(&bytes[parts.key_fields.bytes]).repeated(tag::KEY_FIELDS);
@@ -92,11 +92,9 @@ impl<'a> Skimmed<'a> {
         self.publisher.eq_ignore_ascii_case(NOTICE_PUBLISHER)
     }
 
-    pub fn record(&self, side: Side) -> Record<'a> {
-        match side {
-            Side::Before => self.before,
-            Side::After => self.after,
-        }
+    pub fn record(&self, side: Side) -> Record<'_, 'a> {
+        let (span, directory) = if side == Side::Before { &self.before } else { &self.after };
+        Record::new(span, side, Some(directory))
     }
 
     /// What deduplication remembers of the publisher and id. It is stored, so it must never change.
@@ -116,10 +114,11 @@ impl<'a> Skimmed<'a> {
 
     /// A key field's old and new value. They differ only in an update that has the field in both records.
     pub fn key_values(&self, name: &[u8]) -> Option<(ValueRef<'a>, ValueRef<'a>)> {
+        let (before, after) = (self.record(Side::Before), self.record(Side::After));
         let (old, new) = match self.operation {
-            Operation::Update => (self.before.find(name), self.after.find(name)),
-            Operation::Delete => (self.before.find(name).or_else(|| self.after.find(name)), None),
-            _ => (None, self.after.find(name).or_else(|| self.before.find(name))),
+            Operation::Update => (before.find(name), after.find(name)),
+            Operation::Delete => (before.find(name).or_else(|| after.find(name)), None),
+            _ => (None, after.find(name).or_else(|| before.find(name))),
         };
         match (old, new) {
             (Some(old), Some(new)) if old.encoded != new.encoded => Some((old.value(), new.value())),
@@ -166,6 +165,7 @@ struct Parts<'a> {
     operation: i32,
     before: Span,
     after: Span,
+    directories: (Directory, Directory),
     key_fields: Span,
     id: &'a [u8],
     time: Option<Seconds>,
@@ -185,12 +185,14 @@ impl<'a> Parts<'a> {
             let end = bytes.len() - fields.0.len();
             match field.number {
                 tag::BEFORE => {
-                    Entry::check(field.bytes()?, Side::Before)?;
+                    let entry = Entry::check(field.bytes()?, Side::Before)?;
                     parts.before.add(start..end);
+                    parts.directories.0.add(parts.before.count - 1, entry.name, start - parts.before.bytes.start);
                 }
                 tag::AFTER => {
-                    Entry::check(field.bytes()?, Side::After)?;
+                    let entry = Entry::check(field.bytes()?, Side::After)?;
                     parts.after.add(start..end);
+                    parts.directories.1.add(parts.after.count - 1, entry.name, start - parts.after.bytes.start);
                 }
                 tag::KEY_FIELDS => {
                     field.utf8()?;

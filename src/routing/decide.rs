@@ -107,7 +107,7 @@ impl<'r, 'a> Verdicts<'r, 'a> {
             match self.conditions[condition].evaluate(&subject) {
                 Verdict::Match => Outcome::Yes,
                 Verdict::Failed(reason) => Outcome::Failed(reason.into()),
-                Verdict::NoMatch if !subject.lacked_a_field() => Outcome::No,
+                Verdict::NoMatch if !subject.listed_old_fields() => Outcome::No,
                 Verdict::NoMatch | Verdict::Missing => Outcome::Unknown,
             }
         };

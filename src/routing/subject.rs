@@ -51,17 +51,17 @@ pub enum Image {
 pub struct Shown<'r, 'a> {
     reader: &'r Reader<'a>,
     image: Image,
-    lacked_a_field: Cell<bool>,
+    listed_old_fields: Cell<bool>,
 }
 
 impl<'r, 'a> Shown<'r, 'a> {
     pub fn new(reader: &'r Reader<'a>, image: Image) -> Self {
-        Self { reader, image, lacked_a_field: Cell::new(false) }
+        Self { reader, image, listed_old_fields: Cell::new(false) }
     }
 
-    /// Whether a field that the event leaves out could have changed the verdict.
-    pub fn lacked_a_field(&self) -> bool {
-        self.lacked_a_field.get()
+    /// Whether the condition went through all of `before`. Nothing tells if that was the whole record.
+    pub fn listed_old_fields(&self) -> bool {
+        self.listed_old_fields.get()
     }
 }
 
@@ -73,9 +73,6 @@ impl Subject for Shown<'_, '_> {
             Image::Old => find(Side::Before),
             Image::New => find(Side::After).or_else(|| find(Side::Before)),
         };
-        if entry.is_none() {
-            self.lacked_a_field.set(true);
-        }
         entry.map(Entry::value)
     }
 
@@ -84,8 +81,7 @@ impl Subject for Shown<'_, '_> {
         match self.image {
             Image::Event => self.reader.sorted(side).names(),
             Image::Old => {
-                // Nothing tells whether `before` is whole.
-                self.lacked_a_field.set(true);
+                self.listed_old_fields.set(true);
                 self.reader.sorted(Side::Before).names()
             }
             Image::New => event.record(Side::After).laid_over(event.record(Side::Before)).names(),

@@ -33,7 +33,11 @@ fn random_time(rng: &mut Rng) -> Timestamp {
 
 fn random_event(rng: &mut Rng) -> Event {
     let mut row = || (0..rng.u8(..5)).map(|_| (pick(rng, &FIELDS).into(), random_value(rng))).collect::<Row>();
-    let (before, after) = (row(), row());
+    let (before, mut after) = (row(), row());
+    // Around the width at which a record is no longer listed in a directory.
+    if rng.u8(..10) == 0 {
+        after.extend((0..rng.u8(26..36)).map(|n| (format!("{n}_id"), random_value(rng))));
+    }
     let mut word = || pick(rng, &["", "", "w", "wört"]).to_owned();
     Event {
         id: word(),
@@ -251,4 +255,12 @@ fn a_varint_may_have_64_bits_and_no_more() {
         put_bytes(5, &entry, &mut bytes);
         assert_eq!((Skimmed::read(&bytes).is_ok(), Event::decode(&bytes[..]).is_ok()), (fits, fits));
     }
+}
+
+#[test]
+fn a_field_is_found_behind_a_large_one() {
+    let mut event = change(Operation::Create, "", "id=1");
+    event.after.insert("a".into(), value(Kind::BytesValue(vec![0; 70_000])));
+    let bytes = event.encode_to_vec();
+    assert_reads_as_prost_does(&Skimmed::read(&bytes).unwrap(), &bytes);
 }

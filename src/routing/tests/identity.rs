@@ -93,6 +93,6 @@ fn hashes_are_those_that_data_folders_hold() {
     let ordered = identity(Event { ordering_key: "1001".into(), ..named("shop:items") });
     assert_eq!(
         format!("{:x} {:x} {:x} {:x}", event.identity.name, event.identity.key, ordered.key, event.id.unwrap()),
-        "PINNED"
+        "91e5af4e2254c1e 6495ec6005e38ecb c1b9bb82f832af14 352f38b7b5478b3f973bf312b912ea21"
     );
 }
