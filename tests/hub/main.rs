@@ -2,4 +2,13 @@
 
 #![cfg(feature = "server")]
 
+mod bad_input;
+mod consuming;
+mod crash;
+mod disk;
+mod managing;
+mod publishing;
+mod serving;
 mod support;
+mod watching;
+mod wire;

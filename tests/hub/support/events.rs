@@ -39,6 +39,11 @@ pub fn order(id: i64) -> proto::Event {
     event("shop", "orders", Operation::Create, id)
 }
 
+/// An order with a payload of that many bytes.
+pub fn padded_order(id: i64, bytes: usize) -> proto::Event {
+    proto::Event { payload: vec![id as u8; bytes], ..order(id) }
+}
+
 pub fn orders(ids: impl IntoIterator<Item = i64>) -> Vec<proto::Event> {
     ids.into_iter().map(order).collect()
 }

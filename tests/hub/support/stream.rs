@@ -24,6 +24,16 @@ impl Hub {
         self.try_attach(attach).await.expect("the consumer is attached")
     }
 
+    /// Takes and acknowledges all that waits for a subscriber, to which nothing is being published.
+    pub async fn drain(&self, subscriber: &str) -> Vec<proto::Delivery> {
+        let waiting = self.status(subscriber).await.depth;
+        let mut consumer = self.attach(subscriber).await;
+        let deliveries = consumer.consume(waiting as usize).await;
+        consumer.close().await;
+        assert_eq!(self.status(subscriber).await.depth, 0);
+        deliveries
+    }
+
     /// Returns once the hub has confirmed the attachment.
     pub async fn try_attach(&self, attach: proto::Attach) -> tonic::Result<RawConsumer> {
         let (requests, outgoing) = mpsc::unbounded_channel();
