@@ -1,11 +1,20 @@
 //! The command line: one file a command.
 
 pub mod connection;
+mod interrupt;
+pub mod output;
+mod selection;
+mod subscribe;
+mod subscribers;
+mod tail;
+pub mod units;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use subscribers::dead_letters;
 
 #[derive(Parser)]
 #[command(name = "changehub", version, about)]
@@ -30,8 +39,13 @@ macro_rules! commands {
     };
 }
 
-// One line a command, in the order of `--help`, such as `Tail => tail: "Show events as they pass",`.
-commands! {}
+// One line a command, in the order of `--help`.
+commands! {
+    Subscribe => subscribe: "Receive a subscriber's events, as JSON lines or through a command",
+    Tail => tail: "Show events as they pass, without a journal",
+    Subscribers => subscribers: "Manage subscribers and their journals",
+    DeadLetters => dead_letters: "List, redrive or discard a subscriber's dead letters",
+}
 
 /// The call itself is wrong, as opposed to having failed. It exits with 2, as clap's own errors do.
 #[derive(Debug, thiserror::Error)]
@@ -72,5 +86,15 @@ fn describe(error: &anyhow::Error) -> String {
         }
         parts.push(cause.to_string());
     }
-    parts.join(": ")
+    parts.join(": ").lines().map(output::escape).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_of_every_command_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
 }

@@ -63,6 +63,7 @@ struct State {
     session: Session,
     /// Counts streams, so that one that is lost cannot take its successor's settlements.
     stream: u64,
+    attached: bool,
     ack_deadline: Duration,
     /// A caller has asked for events since it last got some.
     wanted: bool,
@@ -117,6 +118,7 @@ impl ConsumerBuilder {
         let state = Mutex::new(State {
             session: Session::new(),
             stream: 0,
+            attached: false,
             ack_deadline: Duration::ZERO,
             wanted: false,
             closing: false,
@@ -174,6 +176,11 @@ impl Consumer {
     /// Something that the consumer needs is down: the hub backs off, or waits for `delay`, and counts no attempt.
     pub fn unavailable(&self, received: &Received, reason: impl fmt::Display, delay: Option<Duration>) {
         self.fail(received, reason, delay, |settlement| &mut settlement.unavailable);
+    }
+
+    /// False from the loss of a stream until there is a new one. It reconnects only while it is asked for events.
+    pub fn is_attached(&self) -> bool {
+        lock(&self.shared.state).attached
     }
 
     /// Whether the subscriber was ordered when the latest stream began.

@@ -75,6 +75,7 @@ impl Receiver {
             let (closing, unconfirmed) = {
                 let mut state = lock(&self.shared.state);
                 state.session.end();
+                state.attached = false;
                 (state.closing, state.session.has_settled)
             };
             let status = match end {
@@ -140,6 +141,7 @@ impl Receiver {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let deadline = header("changehub-ack-deadline-ms").and_then(|text| text.parse().ok());
         let mut state = lock(&self.shared.state);
+        state.attached = true;
         state.ack_deadline = deadline.map_or(DEFAULT_ACK_DEADLINE, Duration::from_millis);
         state.session.ordered = header("changehub-ordering").is_none_or(|ordering| ordering == "ordered");
         state.session.receive(first.deliveries, first.rewound);

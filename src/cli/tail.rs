@@ -1,0 +1,43 @@
+//! `changehub tail`
+
+use std::convert::Infallible;
+
+use changehub::Tail;
+use changehub::proto::Subscription;
+
+use super::connection::Connection;
+use super::interrupt::Interrupts;
+use super::output::{counted, note};
+use super::selection::Selection;
+use super::subscribe::print_lines;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
+    if args.selection.selectors.is_empty() {
+        args.selection.selectors.push(Subscription::default());
+    }
+    let tail = args.connection.client().await?.tail(args.selection.subscriptions()).await?;
+    let interrupts = Interrupts::listen()?;
+    note("showing events as they pass; Ctrl-C ends it");
+    tokio::select! {
+        Err(error) = show(tail) => Err(error),
+        () = interrupts.first() => Ok(()),
+    }
+}
+
+async fn show(mut tail: Tail) -> anyhow::Result<Infallible> {
+    loop {
+        let batch = tail.next_batch().await?;
+        if batch.skipped > 0 {
+            note(format_args!("skipped {}, which came faster than they were read", counted(batch.skipped, "event")));
+        }
+        print_lines(&batch.events).await?;
+    }
+}
