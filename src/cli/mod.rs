@@ -1,5 +1,6 @@
 //! The command line: one file a command.
 
+mod bench;
 pub mod connection;
 mod interrupt;
 pub mod output;
@@ -45,6 +46,7 @@ commands! {
     Tail => tail: "Show events as they pass, without a journal",
     Subscribers => subscribers: "Manage subscribers and their journals",
     DeadLetters => dead_letters: "List, redrive or discard a subscriber's dead letters",
+    Bench => bench: "Measure a hub's rate and latency",
 }
 
 /// The call itself is wrong, as opposed to having failed. It exits with 2, as clap's own errors do.

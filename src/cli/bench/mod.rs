@@ -1,0 +1,193 @@
+//! `changehub bench`: measures a hub's rate and latency, and checks what arrives.
+
+mod load;
+mod measure;
+mod report;
+mod template;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use changehub::{Client, proto};
+use clap::{builder::RangedU64ValueParser, value_parser};
+use tonic::Code;
+
+use self::{measure::Stamp, template::Template};
+use super::{WrongCall, connection::Connection};
+use crate::{limits::EVENT_BYTES, routing::Selection};
+
+const LEAST_BYTES: usize = 100;
+/// How long the hub may make no progress before the run fails.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many events to publish [default: 1000000, or no limit with --duration]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    events: Option<u64>,
+    /// How long to publish, such as 10s
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+    /// Events a second [default: as many as the hub takes]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    rate: Option<u64>,
+    /// Publish one event at a time, and wait for the answer to each
+    #[arg(long)]
+    single: bool,
+    /// Bytes in an event
+    #[arg(long, value_name = "BYTES", default_value_t = 600, value_parser = within(LEAST_BYTES, EVENT_BYTES))]
+    size: usize,
+    /// How many records the events are spread over
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u64).range(1..=10_000_000))]
+    keys: u64,
+    /// Subscribers, each of which gets every event
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = within(0, 1000))]
+    subscribers: usize,
+    /// Consumers of each subscriber
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = within(1, 100))]
+    consumers: usize,
+    /// The subscribers' ordering
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Ordering::Ordered)]
+    ordering: Ordering,
+    /// Run even though other subscribers select the benchmark's events, and will get them
+    #[arg(long)]
+    force: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Reject every event and keep the subscribers, which is how scripts/footprint makes dead letters
+    #[arg(long, hide = true)]
+    reject: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Ordering {
+    Ordered,
+    PerKey,
+    Unordered,
+}
+
+fn within(least: usize, most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least as u64..=most as u64)
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    if args.duration.is_some_and(|duration| duration.is_zero()) {
+        bail!(WrongCall("--duration must be more than 0".into()));
+    }
+    // A publisher of its own keeps runs apart, from each other and from real events.
+    let publisher = format!("bench-{:08x}", fastrand::u32(..));
+    let template = Template::new(&publisher, args.size, args.keys).context("--size is too small for an event")?;
+    let client = args.connection.client().await?;
+    if !args.force {
+        refuse_to_disturb(&client, template.clone()).await?;
+    }
+
+    let interrupted = interruption()?;
+    let mut created = Vec::new();
+    let measured = async {
+        for number in 1..=args.subscribers {
+            create(&client, &publisher, format!("{publisher}-{number}"), args.ordering, &mut created).await?;
+        }
+        load::run(&args, &client, &created, template).await
+    };
+    let result = tokio::select! {
+        result = measured => result,
+        () = interrupted => Err(anyhow!("interrupted")),
+    };
+    let deleted = if args.reject { Ok(()) } else { delete(&client, &created).await };
+    if let (Err(_), Err(error)) = (&result, &deleted) {
+        eprintln!("warning: {error:#}");
+    }
+    report::print(&args, &result?)?;
+    deleted
+}
+
+/// A subscriber to `*` would take a million made-up updates for real ones.
+async fn refuse_to_disturb(client: &Client, mut template: Template) -> Result<()> {
+    let event = template.event(Stamp { number: 0, due: Duration::ZERO });
+    let mut request = proto::ListSubscribersRequest::default();
+    loop {
+        let page = client.admin().list_subscribers(request.clone()).await?.into_inner();
+        for mut subscriber in page.subscribers {
+            // A condition could hold for any one of the events.
+            subscriber.subscriptions.iter_mut().for_each(|subscription| subscription.condition.clear());
+            if Selection::compile(&subscriber.subscriptions, false).is_ok_and(|selection| selection.selects(event)) {
+                bail!(
+                    "subscriber {} selects the benchmark's events, which come from the publisher bench-*; \
+                     use another hub, or --force to let it have them",
+                    subscriber.name.escape_debug()
+                );
+            }
+        }
+        if page.next_page_token.is_empty() {
+            return Ok(());
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+async fn create(
+    client: &Client,
+    publisher: &str,
+    name: String,
+    ordering: Ordering,
+    created: &mut Vec<String>,
+) -> Result<()> {
+    let ordering = match ordering {
+        Ordering::Ordered => proto::Ordering::Ordered,
+        Ordering::PerKey => proto::Ordering::PerKey,
+        Ordering::Unordered => proto::Ordering::Unordered,
+    };
+    let subscriber = proto::Subscriber {
+        name: name.clone(),
+        description: "Made by changehub bench; safe to delete".into(),
+        subscriptions: vec![proto::Subscription { publisher: publisher.into(), ..Default::default() }],
+        ordering: ordering.into(),
+        ..Default::default()
+    };
+    // Noted first: an interrupted call may still have made it.
+    created.push(name);
+    let answer =
+        client.admin().create_subscriber(proto::CreateSubscriberRequest { subscriber: Some(subscriber) }).await;
+    if answer.as_ref().is_err_and(|status| status.code() == Code::AlreadyExists) {
+        created.pop();
+    }
+    Ok(answer.map(drop)?)
+}
+
+async fn delete(client: &Client, subscribers: &[String]) -> Result<()> {
+    for (index, name) in subscribers.iter().enumerate() {
+        let request = proto::DeleteSubscriberRequest { name: name.clone(), force: true };
+        let cause = match tokio::time::timeout(PATIENCE, client.admin().delete_subscriber(request)).await {
+            Ok(Err(status)) if status.code() != Code::NotFound => changehub::Error::from(status).to_string(),
+            Ok(_) => continue,
+            Err(_) => "the hub does not answer".into(),
+        };
+        let left = subscribers[index..].join(", ");
+        bail!("cannot delete {left}: {cause}; delete each with `changehub subscribers delete NAME --force`");
+    }
+    Ok(())
+}
+
+/// Listens from now on, and not only once it is awaited.
+#[cfg(unix)]
+fn interruption() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { interrupt.recv().await.unwrap_or_default() })
+}
