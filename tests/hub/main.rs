@@ -9,6 +9,8 @@ mod disk;
 mod managing;
 mod publishing;
 mod serving;
+mod bench;
+mod journals;
 mod support;
 mod watching;
 mod wire;

@@ -1,0 +1,84 @@
+//! `changehub bench`.
+
+use changehub::proto::{self, Subscriber};
+
+use crate::support::*;
+
+async fn subscribers(hub: &Hub) -> Vec<Subscriber> {
+    hub.admin().list_subscribers(proto::ListSubscribersRequest::default()).await.unwrap().into_inner().subscribers
+}
+
+/// Starts a run that would go on for an hour, and waits until events flow.
+async fn long_run(hub: &Hub) -> (Process, String) {
+    let bench = hub.spawn(&["bench", "--duration", "1h", "--rate", "200", "--subscribers", "1"]);
+    let has_events = |subscriber: &Subscriber| subscriber.status.as_ref().is_some_and(|status| status.last_offset > 0);
+    eventually("events flow", async || subscribers(hub).await.iter().any(has_events)).await;
+    (bench, subscribers(hub).await.remove(0).name)
+}
+
+#[tokio::test]
+async fn runs_with_every_ordering_and_leaves_the_hub_as_it_was() {
+    let hub = Hub::start();
+    hub.create(subscriber("billing")).await;
+    hub.publish(orders(1..=2)).await;
+    for ordering in ["ordered", "per-key", "unordered"] {
+        let flags = ["bench", "--json", "--events", "3000", "--keys", "70", "--consumers", "2", "--ordering", ordering];
+        let report = hub.cli(&flags).ok().json().remove(0);
+        assert!(report["events"] == 3000 && report["repeats"] == 0 && report["ordering"] == ordering, "{report}");
+        assert!(report["p50_us"].as_u64().unwrap() <= report["p99_us"].as_u64().unwrap(), "{report}");
+    }
+    assert_eq!(subscribers(&hub).await.len(), 1);
+    assert_eq!(hub.status("billing").await.ledger.unwrap().journaled, 2);
+}
+
+#[test]
+fn a_rate_and_a_duration_fix_the_count() {
+    let output =
+        Hub::start().cli(&["bench", "--rate", "100", "--duration", "200ms", "--single", "--size", "5000"]).ok();
+    assert!(output.stdout.contains("20 of 5000 bytes") && output.stdout.contains("p99"), "{output:#?}");
+}
+
+#[tokio::test]
+async fn does_not_feed_another_subscriber_unless_forced() {
+    let hub = Hub::start();
+    hub.create(Subscriber { subscriptions: vec![subscription("*", "*")], ..subscriber("audit") }).await;
+    hub.cli(&["bench", "--events", "10"]).fails(1, &["audit", "--force"]);
+    assert_eq!(hub.status("audit").await.depth, 0);
+    hub.cli(&["bench", "--events", "10", "--subscribers", "0", "--force"]).ok();
+    assert_eq!(hub.status("audit").await.depth, 10);
+}
+
+#[tokio::test]
+async fn an_interrupted_run_deletes_its_subscribers() {
+    let hub = Hub::start();
+    let (bench, _) = long_run(&hub).await;
+    bench.signal("INT");
+    bench.wait().fails(1, &["interrupted"]);
+    assert_eq!(subscribers(&hub).await, []);
+}
+
+#[tokio::test]
+async fn a_lost_event_fails_the_run() {
+    let hub = Hub::start();
+    let (bench, name) = long_run(&hub).await;
+    let pause = |paused| proto::SetPausedRequest { subscriber: name.clone(), paused };
+    hub.admin().set_paused(pause(true)).await.unwrap();
+    let undelivered = hub.status(&name).await.last_offset + 1;
+    eventually("an event waits", async || hub.status(&name).await.last_offset >= undelivered).await;
+    let state = proto::EntryState::Waiting.into();
+    let filter = Some(proto::EntryFilter { state, offsets: vec![undelivered], ..Default::default() });
+    hub.admin().discard(proto::DiscardRequest { subscriber: name.clone(), filter }).await.unwrap();
+    hub.admin().set_paused(pause(false)).await.unwrap();
+
+    bench.wait().fails(1, &[&name, "lost"]);
+    assert_eq!(subscribers(&hub).await, []);
+}
+
+#[test]
+fn a_wrong_call_names_its_flag() {
+    let hub = Hub::start();
+    for [flag, value] in [["--size", "5"], ["--rate", "0"], ["--keys", "0"], ["--duration", "0s"], ["--consumers", "0"]]
+    {
+        hub.cli(&["bench", flag, value]).fails(2, &[flag]);
+    }
+}
