@@ -13,7 +13,7 @@ use clap::{builder::RangedU64ValueParser, value_parser};
 use tonic::Code;
 
 use self::{measure::Stamp, template::Template};
-use super::{WrongCall, connection::Connection};
+use super::{WrongCall, connection::Connection, interrupt::Interrupts, units::parse_duration};
 use crate::{limits::EVENT_BYTES, routing::Selection};
 
 const LEAST_BYTES: usize = 100;
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     events: Option<u64>,
     /// How long to publish, such as 10s
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
     /// Events a second [default: as many as the hub takes]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> Result<()> {
         refuse_to_disturb(&client, template.clone()).await?;
     }
 
-    let interrupted = interruption()?;
+    let interrupts = Interrupts::listen()?;
     let mut created = Vec::new();
     let measured = async {
         for number in 1..=args.subscribers {
@@ -96,7 +96,7 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let result = tokio::select! {
         result = measured => result,
-        () = interrupted => Err(anyhow!("interrupted")),
+        () = interrupts.first() => Err(anyhow!("interrupted")),
     };
     let deleted = if args.reject { Ok(()) } else { delete(&client, &created).await };
     if let (Err(_), Err(error)) = (&result, &deleted) {
@@ -171,23 +171,4 @@ async fn delete(client: &Client, subscribers: &[String]) -> Result<()> {
         bail!("cannot delete {left}: {cause}; delete each with `changehub subscribers delete NAME --force`");
     }
     Ok(())
-}
-
-/// Listens from now on, and not only once it is awaited.
-#[cfg(unix)]
-fn interruption() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn interruption() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { interrupt.recv().await.unwrap_or_default() })
 }
