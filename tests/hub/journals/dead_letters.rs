@@ -28,7 +28,7 @@ async fn a_record_follows_its_dead_create_and_is_redriven_in_order() {
 
         assert_eq!(hub.redrive(NAME, EntryFilter::default(), false).await.unwrap(), 3);
         hub.publish([change(Create, 1)]).await;
-        let again = hub.drain(NAME).await;
+        let again = hub.pull_all(NAME).await;
         assert_eq!(offsets(&again)[..3], [1, 3, 5]);
         assert_eq!(attempts(&again), [1; 4]);
         assert_eq!(again.iter().map(|delivery| delivery.requeues).collect::<Vec<_>>(), [1, 1, 1, 0]);
@@ -53,7 +53,7 @@ async fn discarding_the_one_that_failed_releases_its_followers() {
     for ordering in [Ordered, PerKey] {
         let hub = hub_with_a_dead_record(ordering).await;
         assert_eq!(hub.discard(NAME, at_offsets(Dead, &[1])).await.unwrap(), 1);
-        assert_eq!(offsets(&hub.drain(NAME).await), [3, 5]);
+        assert_eq!(offsets(&hub.pull_all(NAME).await), [3, 5]);
         assert_eq!(hub.counts(NAME).await, Counts { discarded: 1, acknowledged: 4, ..NONE });
     }
 }
@@ -63,7 +63,7 @@ async fn redriving_the_one_that_failed_releases_its_followers() {
     let hub = hub_with_a_dead_record(PerKey).await;
     let by_reason = EntryFilter { failure: "no such customer".into(), ..Default::default() };
     hub.redrive(NAME, by_reason, false).await.unwrap();
-    assert_eq!(offsets(&hub.drain(NAME).await), [1, 3, 5]);
+    assert_eq!(offsets(&hub.pull_all(NAME).await), [1, 3, 5]);
 }
 
 #[tokio::test]
@@ -74,7 +74,7 @@ async fn a_redrive_that_leaves_an_earlier_event_behind_needs_force() {
     assert_eq!(hub.counts(NAME).await, Counts { dead: 3, acknowledged: 2, ..NONE });
 
     assert_eq!(hub.redrive(NAME, at_offsets(Dead, &[5]), true).await.unwrap(), 1);
-    assert_eq!(offsets(&hub.drain(NAME).await), [5]);
+    assert_eq!(offsets(&hub.pull_all(NAME).await), [5]);
 }
 
 #[tokio::test]
@@ -84,7 +84,7 @@ async fn nothing_follows_when_unordered_or_without_a_key() {
         let hub = hub_with(billing(ordering)).await;
         hub.publish([event.clone(), event]).await;
         hub.reject_next(NAME, "bad").await;
-        assert_eq!(offsets(&hub.drain(NAME).await), [2]);
+        assert_eq!(offsets(&hub.pull_all(NAME).await), [2]);
         assert_eq!(hub.counts(NAME).await, Counts { dead: 1, acknowledged: 1, ..NONE });
     }
 }
@@ -134,7 +134,7 @@ async fn dead_letters_are_picked_by_reason_offset_or_time() {
     assert_eq!(hub.discard(NAME, by_time).await.unwrap(), 1);
     assert_eq!(hub.redrive(NAME, at_offsets(Dead, &[5, 4, 99]), false).await.unwrap(), 1);
 
-    assert_eq!(ids(&hub.drain(NAME).await), [1, 3, 5]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [1, 3, 5]);
     assert_eq!(hub.find(NAME, in_state(Dead)).await, [2]);
     assert_eq!(hub.counts(NAME).await, Counts { dead: 1, discarded: 1, acknowledged: 3, ..NONE });
 }

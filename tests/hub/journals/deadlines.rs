@@ -74,7 +74,7 @@ async fn a_hung_consumer_loses_its_stream_and_makes_no_dead_letters() {
         assert_eq!(hub.counts(NAME).await, Counts { depth: 20, ..NONE });
 
         hub.set("retry", billing(ordering)).await;
-        let all = hub.drain(NAME).await;
+        let all = hub.pull_all(NAME).await;
         assert_eq!(sorted(ids(&all)), Vec::from_iter(1..=20));
         assert!(attempts(&all).iter().sum::<u32>() <= 22, "{:?}", attempts(&all));
     }

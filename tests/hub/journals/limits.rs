@@ -27,9 +27,9 @@ async fn refuse_turns_the_whole_request_away_for_every_subscriber() {
     assert!(refusal.metadata().contains_key("changehub-retry"), "{refusal:?}");
     assert_eq!(hub.counts("other").await, Counts { depth: 2, ..NONE });
 
-    assert_eq!(ids(&hub.drain(NAME).await), [1, 2]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [1, 2]);
     hub.publish(orders(3..=5)).await;
-    assert_eq!(ids(&hub.drain("other").await), [1, 2, 3, 4, 5]);
+    assert_eq!(ids(&hub.pull_all("other").await), [1, 2, 3, 4, 5]);
 }
 
 #[tokio::test]
@@ -54,11 +54,11 @@ async fn discard_drops_what_does_not_fit_for_that_subscriber_only() {
         hub.publish((1..=5).map(large)).await;
         hub.restart();
         assert_eq!(hub.counts(NAME).await, Counts { depth: 2, discarded: 3, ..NONE });
-        assert_eq!(ids(&hub.drain(NAME).await), [1, 2]);
-        assert_eq!(ids(&hub.drain("other").await), [1, 2, 3, 4, 5]);
+        assert_eq!(ids(&hub.pull_all(NAME).await), [1, 2]);
+        assert_eq!(ids(&hub.pull_all("other").await), [1, 2, 3, 4, 5]);
 
         hub.publish([large(6)]).await;
-        assert_eq!(ids(&hub.drain(NAME).await), [6]);
+        assert_eq!(ids(&hub.pull_all(NAME).await), [6]);
     }
 }
 
@@ -68,12 +68,12 @@ async fn dead_letter_sets_overflow_aside_and_keeps_its_record_in_order() {
     hub.publish(orders(1..=3)).await;
     assert_eq!(hub.counts(NAME).await, Counts { depth: 2, dead: 1, ..NONE });
     assert!(hub.search(NAME, in_state(EntryState::Dead)).await[0].failure.contains("depth"));
-    assert_eq!(ids(&hub.drain(NAME).await), [1, 2]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [1, 2]);
 
     hub.publish([change(Update, 3)]).await;
     hub.expect_nothing_to_pull(NAME).await;
     assert_eq!(hub.redrive(NAME, EntryFilter::default(), false).await.unwrap(), 2);
-    assert_eq!(offsets(&hub.drain(NAME).await), [3, 4]);
+    assert_eq!(offsets(&hub.pull_all(NAME).await), [3, 4]);
 }
 
 #[tokio::test]
@@ -81,7 +81,7 @@ async fn an_event_over_the_size_limit_overflows_alone() {
     let limits = JournalLimits { max_event_bytes: order(1).encoded_len() as u64, ..Default::default() };
     let hub = hub_with(limited(OverflowAction::DeadLetter, limits)).await;
     hub.publish([order(1), large(2), order(3)]).await;
-    assert_eq!(ids(&hub.drain(NAME).await), [1, 3]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [1, 3]);
     assert_eq!(hub.counts(NAME).await, Counts { dead: 1, acknowledged: 2, ..NONE });
 }
 
@@ -103,7 +103,7 @@ async fn status_shows_the_bytes_the_oldest_and_the_largest_event() {
 
     let status = hub.status(NAME).await;
     assert_eq!((status.bytes, status.largest_event_bytes), (sizes.iter().sum(), sizes[1]));
-    assert_eq!(status.oldest_accept_time, hub.drain(NAME).await[0].accept_time);
+    assert_eq!(status.oldest_accept_time, hub.pull_all(NAME).await[0].accept_time);
     let status = hub.status(NAME).await;
     assert_eq!((status.bytes, status.oldest_accept_time), (0, None));
 }

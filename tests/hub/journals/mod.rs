@@ -168,7 +168,7 @@ impl Hub {
     }
 
     /// Pulls and acknowledges until nothing waits.
-    async fn drain(&self, name: &str) -> Vec<Delivery> {
+    async fn pull_all(&self, name: &str) -> Vec<Delivery> {
         let mut all = Vec::new();
         while self.status(name).await.depth > 0 {
             let batch = self.pull(name, 1000).await;

@@ -58,7 +58,7 @@ async fn a_depth_that_passed_the_warning_is_noticed_though_it_fell_again() {
     let limits = Some(JournalLimits { warn_depth: 5, ..Default::default() });
     let hub = hub_with_alarms(Subscriber { limits, ..billing(Ordered) }).await;
     hub.publish(orders(1..=8)).await;
-    hub.drain(NAME).await;
+    hub.pull_all(NAME).await;
     expect_notices(&hub, "depth_warning", 8).await;
 }
 

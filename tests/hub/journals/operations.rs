@@ -39,7 +39,7 @@ async fn a_paused_journal_fills_and_stays_paused_over_a_restart() {
 
     let mut consumer = hub.attach(NAME).await;
     hub.publish(orders(1..=3)).await;
-    assert_eq!(ids(&hub.drain("other").await), [1, 2, 3]);
+    assert_eq!(ids(&hub.pull_all("other").await), [1, 2, 3]);
     consumer.expect_nothing().await;
     let status = hub.status(NAME).await;
     assert!(status.paused && status.depth == 3 && status.problem.contains("paused"), "{status:#?}");
@@ -73,7 +73,7 @@ async fn a_search_finds_entries_without_consuming_them() {
     ] {
         assert_eq!(hub.find(NAME, filter.clone()).await, expected, "{filter:?}");
     }
-    assert_eq!(offsets(&hub.drain(NAME).await), [3, 4, 5]);
+    assert_eq!(offsets(&hub.pull_all(NAME).await), [3, 4, 5]);
 }
 
 #[tokio::test]
@@ -103,9 +103,9 @@ async fn a_purge_removes_only_what_waits_and_is_picked() {
     assert_status(&hub.discard(NAME, EntryFilter::default()).await.unwrap_err(), Code::InvalidArgument, &["state"]);
 
     assert_eq!(hub.discard(NAME, EntryFilter { last_offset: 4, ..in_state(Waiting) }).await.unwrap(), 3);
-    assert_eq!(ids(&hub.drain(NAME).await), [5, 6]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [5, 6]);
     assert_eq!(hub.counts(NAME).await, Counts { dead: 1, discarded: 3, acknowledged: 2, ..NONE });
-    assert_eq!(hub.drain("other").await.len(), 6);
+    assert_eq!(hub.pull_all("other").await.len(), 6);
 }
 
 #[tokio::test]
@@ -133,9 +133,9 @@ async fn a_move_appends_to_the_target_in_order() {
 
     assert_eq!(move_to(&hub, TARGET, between(1, 3), false).await.unwrap(), 3);
     assert_eq!(hub.counts(NAME).await, Counts { moved: 3, depth: 1, ..NONE });
-    let moved = hub.drain(TARGET).await;
+    let moved = hub.pull_all(TARGET).await;
     assert_eq!((ids(&moved), offsets(&moved)), (vec![9, 1, 2, 3], vec![1, 2, 3, 4]));
-    assert_eq!(ids(&hub.drain(NAME).await), [4]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [4]);
 }
 
 #[tokio::test]
@@ -144,7 +144,7 @@ async fn a_move_behind_later_events_of_the_same_name_needs_force() {
     hub.publish([order(1)]).await;
     hub.create(subscriber(TARGET)).await;
     hub.publish([change(Update, 1)]).await;
-    hub.drain(TARGET).await;
+    hub.pull_all(TARGET).await;
 
     let refusal = move_to(&hub, TARGET, between(1, 1), false).await.unwrap_err();
     assert_status(&refusal, Code::FailedPrecondition, &["force"]);
@@ -157,14 +157,14 @@ async fn a_replay_while_newer_events_wait_ends_on_the_newest_state() {
     for ordering in [Ordered, PerKey] {
         let hub = hub_with(keeping(ordering)).await;
         hub.publish([change(Create, 1), change(Update, 1)]).await;
-        hub.drain(NAME).await;
+        hub.pull_all(NAME).await;
         hub.publish([change(Update, 1), change(Delete, 1)]).await;
         let in_flight = hub.pull(NAME, 1).await;
 
         assert_eq!(replay(&hub, between(1, 0), false).await.unwrap(), 2);
         // The consumer finishes the newer event before it hears of the replay.
         hub.settle(NAME, ack(&in_flight)).await;
-        let again = hub.drain(NAME).await;
+        let again = hub.pull_all(NAME).await;
         assert_eq!(offsets(&again), [1, 2, 3, 4]);
         assert_eq!((again[0].requeues, again[3].requeues), (1, 0));
     }
@@ -178,21 +178,21 @@ async fn a_replay_starts_from_a_time_and_needs_force_to_stop_early() {
         tokio::time::sleep(Duration::from_millis(3)).await;
         hub.publish([change(Update, 1)]).await;
     }
-    let since = hub.drain(NAME).await[1].accept_time;
+    let since = hub.pull_all(NAME).await[1].accept_time;
     assert_eq!(replay(&hub, EntryFilter { since, ..Default::default() }, false).await.unwrap(), 2);
-    assert_eq!(offsets(&hub.drain(NAME).await), [2, 3]);
+    assert_eq!(offsets(&hub.pull_all(NAME).await), [2, 3]);
 
     assert_status(&replay(&hub, between(1, 2), false).await.unwrap_err(), Code::FailedPrecondition, &["force"]);
     assert_eq!(hub.counts(NAME).await, Counts { acknowledged: 5, ..NONE });
     assert_eq!(replay(&hub, between(1, 2), true).await.unwrap(), 2);
-    assert_eq!(offsets(&hub.drain(NAME).await), [1, 2]);
+    assert_eq!(offsets(&hub.pull_all(NAME).await), [1, 2]);
 }
 
 #[tokio::test]
 async fn kept_events_go_after_their_time() {
     let hub = hub_with(Subscriber { keep_delivered: millis(100), ..billing(Ordered) }).await;
     hub.publish(orders(1..=3)).await;
-    hub.drain(NAME).await;
+    hub.pull_all(NAME).await;
     eventually("nothing is kept", async || hub.find(NAME, in_state(Kept)).await.is_empty()).await;
     assert_eq!(hub.counts(NAME).await, Counts { acknowledged: 3, ..NONE });
 }
@@ -274,5 +274,5 @@ async fn a_crash_in_a_large_purge_takes_nothing_that_came_after() {
     let purge = EntryFilter { last_offset: MANY, ..in_state(Waiting) };
     crash_during(&mut hub, async |hub| hub.discard(NAME, purge.clone()).await).await;
     assert_eq!(hub.counts(NAME).await, Counts { discarded: MANY, depth: 1, ..NONE });
-    assert_eq!(ids(&hub.drain(NAME).await), [-1]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [-1]);
 }

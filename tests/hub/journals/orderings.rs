@@ -171,7 +171,7 @@ async fn a_subscription_overrides_the_priority() {
     let subscriptions = vec![subscription("shop", "orders"), stock];
     let hub = hub_with(Subscriber { subscriptions, ..billing(Unordered) }).await;
     hub.publish([urgent(2, order(1)), urgent(9, event("shop", "stock", Create, 2))]).await;
-    assert_eq!(ids(&hub.drain(NAME).await), [2, 1]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [2, 1]);
 }
 
 #[tokio::test]
@@ -199,7 +199,7 @@ async fn after_a_restart_what_was_unsettled_comes_before_anything_new() {
         hub.publish(orders(7..=8)).await;
 
         assert_eq!(sorted(hub.settle(NAME, ack(&before[2..])).await), leases(&before[2..]));
-        let after = hub.drain(NAME).await;
+        let after = hub.pull_all(NAME).await;
         assert_eq!(ids(&after), [3, 4, 5, 6, 7, 8]);
         assert_eq!((after[0].journal, after[0].offset, after[0].attempt), (before[2].journal, 3, 1));
         assert!(leases(&after).iter().all(|lease| !leases(&before).contains(lease)), "a lease was used again");

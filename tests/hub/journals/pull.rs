@@ -61,7 +61,7 @@ async fn a_response_fits_a_generated_client() {
     let hub = hub_with(billing(Ordered)).await;
     hub.publish((1..=5).map(|id| Event { payload: vec![7; 1_500_000], ..order(id) })).await;
     assert_eq!(hub.find(NAME, EntryFilter::default()).await, [1, 2, 3, 4, 5]);
-    assert_eq!(ids(&hub.drain(NAME).await), [1, 2, 3, 4, 5]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [1, 2, 3, 4, 5]);
 }
 
 #[tokio::test]

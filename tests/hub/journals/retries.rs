@@ -66,7 +66,7 @@ async fn out_of_attempts_an_event_is_a_dead_letter_and_nowhere_else() {
     let states: Vec<_> = entries.iter().map(|entry| (entry.delivery.as_ref().unwrap().offset, entry.state())).collect();
     assert_eq!(states, [(1, EntryState::Dead), (2, EntryState::Waiting)]);
     assert!(entries[0].failure.contains("try again") && entries[0].failure_time.is_some(), "{entries:#?}");
-    assert_eq!(ids(&hub.drain(NAME).await), [2]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [2]);
     assert_eq!(hub.counts(NAME).await, Counts { dead: 1, acknowledged: 1, ..NONE });
 }
 
@@ -75,7 +75,7 @@ async fn the_action_discard_counts_the_event_and_goes_on() {
     let hub = hub_with(on_failure(FailureAction::Discard)).await;
     run_out_of_attempts(&hub).await;
     hub.publish([change(Update, 1)]).await;
-    assert_eq!(ids(&hub.drain(NAME).await), [2, 1]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [2, 1]);
     assert_eq!(hub.counts(NAME).await, Counts { discarded: 1, acknowledged: 2, ..NONE });
 }
 
@@ -89,9 +89,9 @@ async fn the_action_pause_keeps_the_event_first_in_line_over_a_restart() {
     let status = hub.status(NAME).await;
     assert!(status.paused && status.problem.contains("paused"), "{status:#?}");
     hub.expect_nothing_to_pull(NAME).await;
-    assert_eq!(ids(&hub.drain("other").await), [1, 2]);
+    assert_eq!(ids(&hub.pull_all("other").await), [1, 2]);
     hub.set_paused(NAME, false).await;
-    assert_eq!(ids(&hub.drain(NAME).await), [1, 2]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [1, 2]);
 }
 
 #[tokio::test]
@@ -108,7 +108,7 @@ async fn the_action_pause_all_spares_subscribers_to_notices() {
     assert_eq!(hub.pull("alarms", 1).await[0].event.as_ref().unwrap().name, "paused");
     hub.set_paused("*", false).await;
     for name in [NAME, "other"] {
-        assert_eq!(ids(&hub.drain(name).await), [1, 2]);
+        assert_eq!(ids(&hub.pull_all(name).await), [1, 2]);
     }
 }
 

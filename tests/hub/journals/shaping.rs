@@ -38,7 +38,7 @@ async fn each_subscriber_gets_its_own_projection_of_one_stored_event() {
 
     for (name, _, expected) in cases {
         let streamed = hub.attach(name).await.take(2).await;
-        for deliveries in [streamed, hub.drain(name).await] {
+        for deliveries in [streamed, hub.pull_all(name).await] {
             let events: Vec<_> = deliveries.into_iter().map(|delivery| delivery.event.unwrap()).collect();
             assert_eq!(events.iter().map(|event| field_names(&event.before)).collect::<Vec<_>>(), expected, "{name}");
             assert_eq!(events.iter().map(|event| field_names(&event.after)).collect::<Vec<_>>(), expected, "{name}");
@@ -52,7 +52,7 @@ async fn a_condition_reads_fields_that_the_projection_hides() {
     let projection = Some(Projection { hidden_fields: vec!["price".into()], ..Default::default() });
     let hub = hub_with(Subscriber { subscriptions: vec![selected], projection, ..billing(Ordered) }).await;
     hub.publish([5, 50].map(|price| Event { after: item(price, price, "on"), ..order(0) })).await;
-    let delivered = hub.drain(NAME).await;
+    let delivered = hub.pull_all(NAME).await;
     assert_eq!(ids(&delivered), [50]);
     assert_eq!(field_names(&delivered[0].event.as_ref().unwrap().after), "id status");
 }
@@ -119,7 +119,7 @@ async fn a_mirror_equals_the_table_with_the_condition_applied() {
         let mut expected = table.clone();
         expected.retain(|_, row| row["status"] == text("on"));
         for (name, copy) in &mut copies {
-            hub.drain(name).await.into_iter().for_each(|delivery| apply(copy, delivery.event.unwrap()));
+            hub.pull_all(name).await.into_iter().for_each(|delivery| apply(copy, delivery.event.unwrap()));
             assert_eq!(*copy, expected, "{name}");
         }
     }

@@ -72,7 +72,7 @@ async fn memory_events_keep_their_place_and_are_journaled_for_an_absent_subscrib
     assert_eq!(ids(&hub.pull(NAME, 100).await), Vec::from_iter(0..20));
     hub.stop().ok();
     hub.restart();
-    assert_eq!(ids(&hub.drain(NAME).await), Vec::from_iter(0..20));
+    assert_eq!(ids(&hub.pull_all(NAME).await), Vec::from_iter(0..20));
 }
 
 #[tokio::test]
@@ -83,7 +83,7 @@ async fn a_crash_that_loses_memory_events_reuses_none_of_their_numbers() {
     let before = hub.pull(NAME, 10).await.pop().unwrap();
     hub.restart();
     hub.publish([order(11)]).await;
-    let after = hub.drain(NAME).await.pop().unwrap();
+    let after = hub.pull_all(NAME).await.pop().unwrap();
     assert!(after.offset > before.offset && after.sequence > before.sequence, "{before:#?} {after:#?}");
 }
 
@@ -99,7 +99,7 @@ async fn expired_events_leave_with_no_consumer_attached() {
         hub.publish([click(5, millis(300))]).await;
         hub.restart();
         hub.reaches(NAME, Counts { depth: 2, expired: 3, ..NONE }).await;
-        assert_eq!(ids(&hub.drain(NAME).await), [1, 3]);
+        assert_eq!(ids(&hub.pull_all(NAME).await), [1, 3]);
     }
 }
 
@@ -109,7 +109,7 @@ async fn the_most_literal_spec_sets_the_priority() {
     put(&hub, EventSpec { priority: 8, ..spec("*") }).await;
     put(&hub, EventSpec { priority: 2, ..spec("order*") }).await;
     hub.publish([event("shop", "stock", Create, 1), order(2), Event { priority: 4, ..order(3) }]).await;
-    assert_eq!(ids(&hub.drain(NAME).await), [2, 3, 1]);
+    assert_eq!(ids(&hub.pull_all(NAME).await), [2, 3, 1]);
 }
 
 #[tokio::test]
