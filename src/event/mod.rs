@@ -28,6 +28,7 @@ pub enum Side {
 
 /// How a mirror sees an update.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[expect(clippy::enum_variant_names, reason = "`Create` alone would read as an operation")]
 pub enum View {
     AsPublished,
     /// The update brought its record into the copy.

@@ -29,7 +29,7 @@ fn bad_subscriptions_are_refused() {
 #[test]
 fn only_the_hub_publishes_notices() {
     let (all, notices) = (subscription("*:*", ""), subscription("ChangeHub:*", ""));
-    let selections = [&[all.clone()][..], &[notices.clone()], &[all, notices]].map(|list| selection(list, false));
+    let selections = [vec![all.clone()], vec![notices.clone()], vec![all, notices]].map(|list| selection(&list, false));
     let kinds = selections.each_ref().map(|selection| (selection.has_notices(), selection.only_notices()));
     assert_eq!(kinds, [(false, false), (true, true), (true, false)]);
 
