@@ -8,6 +8,7 @@ mod crash;
 mod disk;
 mod managing;
 mod publishing;
+mod selecting;
 mod serving;
 mod bench;
 mod journals;
