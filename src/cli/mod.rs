@@ -1,10 +1,16 @@
 //! The command line: one file a command.
 
+mod apply;
 mod bench;
+mod config;
 pub mod connection;
+mod demo;
+mod export;
 mod interrupt;
 pub mod output;
+mod publish;
 mod selection;
+mod specs;
 mod subscribe;
 mod subscribers;
 mod tail;
@@ -42,10 +48,15 @@ macro_rules! commands {
 
 // One line a command, in the order of `--help`.
 commands! {
+    Demo => demo: "See what the hub does, in a few seconds and a temporary folder",
+    Publish => publish: "Publish JSON lines from a file or a pipe: the hub's own or Debezium's",
     Subscribe => subscribe: "Receive a subscriber's events, as JSON lines or through a command",
     Tail => tail: "Show events as they pass, without a journal",
     Subscribers => subscribers: "Manage subscribers and their journals",
     DeadLetters => dead_letters: "List, redrive or discard a subscriber's dead letters",
+    Specs => specs: "Manage the defaults for kinds of events",
+    Apply => apply: "Make the hub's subscribers and specs match a TOML file",
+    Export => export: "Print the hub's subscribers and specs as TOML",
     Bench => bench: "Measure a hub's rate and latency",
 }
 

@@ -140,6 +140,15 @@ fn numbers_keep_their_digits() {
 }
 
 #[test]
+fn changed_lists_the_fields_whose_value_differs() {
+    let line = written(event(
+        r#"{"publisher":"p","name":"n","operation":"u","before":{"a":1,"b":1.50,"c":null,"gone":1},
+            "after":{"a":2,"b":1.5,"c":null,"new":null}}"#,
+    ));
+    assert!(line.contains(r#""changed":["a","new"]"#), "{line}");
+}
+
+#[test]
 fn other_spellings_give_the_same_event() {
     let plain = r#"{"publisher":"M3","name":"T","operation":"create","key_fields":["k"],"company":"100",
         "time":"2025-03-01T09:30:00Z","ttl":"5400s","origin":{"initial_program":"A"}}"#;

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, fmt::Display, io::Write};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use changehub::proto::{Delivery, Event, Operation, Origin, Value, value::Kind};
 
+use crate::event::{ValueRef, same_value};
+
 /// Appends `delivery` as one JSON object, without a newline. What is not set is left out.
 pub fn write_delivery(delivery: &Delivery, out: &mut Vec<u8>) {
     let mut object = ObjectWriter::open(out);
@@ -46,7 +48,9 @@ fn write_event(event: &Event, object: &mut ObjectWriter) {
         }
     }
     if event.operation() == Operation::Update {
-        let changed = event.after.iter().filter(|(name, new)| event.before.get(*name).is_none_or(|old| old != *new));
+        let differs = |old, new| !same_value(borrowed(old), borrowed(new));
+        let changed =
+            event.after.iter().filter(|(name, new)| event.before.get(*name).is_none_or(|old| differs(old, new)));
         write_texts(changed.map(|(name, _)| name), object.key("changed"));
     }
     object.text("id", &event.id);
@@ -73,6 +77,21 @@ fn write_event(event: &Event, object: &mut ObjectWriter) {
     }
     if let Some(ttl) = event.ttl {
         write_quoted(ttl, object.key("ttl"));
+    }
+}
+
+/// So that `changed` agrees with a condition's `changed()`.
+fn borrowed(value: &Value) -> ValueRef<'_> {
+    match &value.kind {
+        None | Some(Kind::NullValue(_)) => ValueRef::Null,
+        Some(Kind::BoolValue(truth)) => ValueRef::Bool(*truth),
+        Some(Kind::IntValue(number)) => ValueRef::Int(*number),
+        Some(Kind::DoubleValue(number)) => ValueRef::Double(*number),
+        Some(Kind::StringValue(text)) => ValueRef::Text(text),
+        Some(Kind::BytesValue(bytes)) => ValueRef::Bytes(bytes),
+        Some(Kind::DecimalValue(digits)) => ValueRef::Decimal(digits),
+        Some(Kind::TimestampValue(time)) => ValueRef::Timestamp(*time),
+        Some(Kind::JsonValue(json)) => ValueRef::Json(json),
     }
 }
 
@@ -154,7 +173,14 @@ fn write_texts<'a>(texts: impl Iterator<Item = &'a String>, out: &mut Vec<u8>) {
     out.push(b']');
 }
 
-pub(super) fn write_text(text: &str, out: &mut Vec<u8>) {
+/// `text` in double quotes, with all escaped that a terminal would obey.
+pub fn json_text(text: &str) -> String {
+    let mut out = Vec::new();
+    write_text(text, &mut out);
+    String::from_utf8(out).expect("JSON is written as UTF-8")
+}
+
+fn write_text(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\') {
         out.extend_from_slice(text.as_bytes());

@@ -3,15 +3,18 @@
 #![cfg(feature = "server")]
 
 mod bad_input;
+mod bench;
+mod config;
 mod consuming;
 mod crash;
+mod demo;
 mod disk;
+mod journals;
 mod managing;
+mod publish_command;
 mod publishing;
 mod selecting;
 mod serving;
-mod bench;
-mod journals;
 mod support;
 mod watching;
 mod wire;

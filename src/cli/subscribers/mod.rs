@@ -5,7 +5,7 @@ mod edit;
 mod filter;
 mod operate;
 mod peek;
-mod settings;
+pub mod settings;
 mod show;
 
 use changehub::Client;

@@ -1,0 +1,119 @@
+//! Walks parsed TOML, keeping the place of everything for messages.
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use crate::format::find_word;
+
+/// What is wrong with a file, and where.
+#[derive(Debug)]
+pub struct Fault {
+    byte: usize,
+    pub cause: String,
+}
+
+impl Fault {
+    pub fn line(&self, text: &str) -> usize {
+        1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..self.byte.min(text.len())]).count()
+    }
+
+    pub(super) fn about(self, key: &str) -> Self {
+        Self { cause: format!("{key}: {}", self.cause), ..self }
+    }
+}
+
+pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
+    let root = DeTable::parse(text).map_err(|error| {
+        let byte = error.span().map_or(0, |span| span.start);
+        let mut fault = Fault { byte, cause: format!("not valid TOML: {}", error.message()) };
+        if text.lines().nth(fault.line(text) - 1).is_some_and(|line| line.contains(['“', '”', '‘', '’'])) {
+            fault.cause += "; use straight quotes";
+        }
+        fault
+    })?;
+    Ok(Spanned::new(root.span(), DeValue::Table(root.into_inner())))
+}
+
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    byte: usize,
+    pub value: &'a DeValue<'a>,
+}
+
+/// A value, and which of the known paths it was given for.
+pub struct Setting<'a> {
+    pub index: usize,
+    pub item: Item<'a>,
+}
+
+impl<'a> From<&'a Spanned<DeValue<'a>>> for Item<'a> {
+    fn from(spanned: &'a Spanned<DeValue<'a>>) -> Self {
+        Self { byte: spanned.span().start, value: spanned.get_ref() }
+    }
+}
+
+impl<'a> Item<'a> {
+    pub fn fault(self, cause: impl Into<String>) -> Fault {
+        Fault { byte: self.byte, cause: cause.into() }
+    }
+
+    pub fn expected(self, wanted: &str) -> Fault {
+        let found = match self.value {
+            DeValue::String(_) => "text",
+            DeValue::Integer(_) => "a whole number",
+            DeValue::Float(_) => "a fraction",
+            DeValue::Boolean(_) => "true or false",
+            DeValue::Datetime(_) => "a date or time",
+            DeValue::Array(_) => "a list",
+            DeValue::Table(_) => "a table",
+        };
+        self.fault(format!("expected {wanted}, found {found}"))
+    }
+
+    pub fn text(self) -> Result<&'a str, Fault> {
+        self.value.as_str().ok_or_else(|| self.expected("text in quotes"))
+    }
+
+    pub fn items(self) -> Result<impl Iterator<Item = Item<'a>>, Fault> {
+        Ok(self.value.as_array().ok_or_else(|| self.expected("a list in [ ]"))?.iter().map(Item::from))
+    }
+
+    /// A table's values in the order of the file. A path such as `retry.wait` reaches into an inner table.
+    pub fn settings(self, paths: &[&str]) -> Result<Vec<Setting<'a>>, Fault> {
+        let mut settings = Vec::new();
+        self.collect("", paths, &mut settings)?;
+        settings.sort_by_key(|setting| setting.item.byte);
+        Ok(settings)
+    }
+
+    fn collect(self, prefix: &str, paths: &[&str], settings: &mut Vec<Setting<'a>>) -> Result<(), Fault> {
+        let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
+        let mut keys: Vec<_> = paths.iter().filter_map(|path| path.strip_prefix(prefix)?.split('.').next()).collect();
+        keys.dedup();
+        let mut members: Vec<_> = table.iter().collect();
+        members.sort_by_key(|(key, _)| key.span().start);
+        let mut given = vec![false; keys.len()];
+        for (key, value) in members {
+            let at_key = |cause| Fault { byte: key.span().start, cause };
+            let known = find_word("key", key.get_ref(), &keys)
+                .map_err(|unknown| at_key(misplaced(key.get_ref(), paths).unwrap_or(unknown)))?;
+            let path = format!("{prefix}{}", keys[known]);
+            if std::mem::replace(&mut given[known], true) {
+                return Err(at_key(format!("`{path}` is spelled in two ways; keep to one")));
+            }
+            match paths.iter().position(|known| *known == path) {
+                Some(index) => settings.push(Setting { index, item: value.into() }),
+                None => Item::from(value).collect(&format!("{path}."), paths, settings)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// For a known key in the wrong table.
+fn misplaced(key: &str, paths: &[&str]) -> Option<String> {
+    let path = paths.iter().find(|path| path.rsplit('.').next() == Some(key))?;
+    Some(format!("the key \"{key}\" does not belong here; write it as `{path}`, above any inner table"))
+}

@@ -1,0 +1,230 @@
+//! `changehub demo`: a small ERP's day, run through a real hub and checked against a plain model.
+
+mod erp;
+mod hub;
+mod screen;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use changehub::{
+    Client, Consumer, Publisher,
+    proto::{Event, GetSubscriberRequest, SubscriberStatus, Subscription},
+};
+use indicatif::HumanCount;
+
+use self::{
+    erp::{SYSTEMS, System},
+    hub::ChildHub,
+    screen::{ALARM, BOLD, CODE, DIM, Screen},
+};
+use super::interrupt::Interrupts;
+
+/// The events in each third of the day.
+const SHIFT: usize = 4000;
+/// An event that was lost would be waited for without end.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_: Args) -> anyhow::Result<()> {
+    let interrupts = Interrupts::listen()?;
+    let mut hub = ChildHub::new()?;
+    tokio::select! {
+        biased;
+        () = interrupts.first() => bail!("interrupted"),
+        done = tokio::time::timeout(PATIENCE, show(&mut hub)) => done.context("the demo is stuck")?,
+    }
+}
+
+async fn show(hub: &mut ChildHub) -> anyhow::Result<()> {
+    let screen = Screen::new();
+    hub.start().await?;
+    let title = screen.paint(BOLD, "One day at a small ERP");
+    screen.line(format_args!("{title}, on a real hub at {}. Each ✓ is checked.", hub.address))?;
+
+    let client = Client::connect(&hub.address).await?;
+    let events = erp::day(3 * SHIFT);
+    let mut day = Day { screen, publisher: client.publisher(), client, events: &events, published: 0 };
+    let mut readers = day.subscribe().await?;
+    day.share_out(&mut readers).await?;
+    let billing = day.go_offline(&mut readers).await?;
+    day.crash(hub, &mut readers).await?;
+    day.come_back(billing, readers).await?;
+
+    let commands = ["changehub serve", "changehub --help"].map(|command| day.screen.paint(CODE, command));
+    Ok(day.screen.line(format_args!("\nStart your own hub with {}, or see {}.", commands[0], commands[1]))?)
+}
+
+struct Day<'a> {
+    screen: Screen,
+    client: Client,
+    publisher: Publisher,
+    events: &'a [Event],
+    published: usize,
+}
+
+impl Day<'_> {
+    async fn subscribe(&self) -> anyhow::Result<Vec<Reader>> {
+        self.screen.step("08:00", "Four systems subscribe. Each gets a journal of its own.").await?;
+        let mut readers = Vec::new();
+        for system @ System { name, selector, condition, .. } in &SYSTEMS {
+            readers.push(Reader { consumer: self.attach(system).await?, place: Place::start(system) });
+            let selector = self.screen.paint(CODE, format_args!("{selector:<12}"));
+            let condition = match *condition {
+                "" => String::new(),
+                _ => format!("{} {}", self.screen.paint(DIM, "where"), self.screen.paint(CODE, condition)),
+            };
+            self.screen.detail(format_args!("{name:<11} {selector} {condition}"))?;
+        }
+        Ok(readers)
+    }
+
+    async fn share_out(&mut self, readers: &mut [Reader]) -> anyhow::Result<()> {
+        let text = format!("The ERP publishes {} changes. Each system gets its share.", number(SHIFT));
+        self.screen.step("09:00", text).await?;
+        self.publish(SHIFT).await?;
+        self.publisher.flush().await?;
+        for reader in readers {
+            let last = reader.catch_up(&self.events[..self.published]).await?.context("a system got nothing")?;
+            let Place { system, received, .. } = reader.place;
+            let example = if system.condition.is_empty() { "all of them".into() } else { erp::describe(&last) };
+            let example = self.screen.paint(DIM, example);
+            self.screen.checked(format_args!("{:<11} {:>5}   {example}", system.name, number(received)))?;
+        }
+        Ok(())
+    }
+
+    async fn go_offline(&mut self, readers: &mut Vec<Reader>) -> anyhow::Result<Place> {
+        let text = format!("Billing goes offline, and {} more changes come.", number(SHIFT));
+        self.screen.step("12:00", text).await?;
+        let Reader { consumer, place: billing } = readers.remove(0);
+        consumer.close().await?;
+        self.publish(SHIFT).await?;
+        self.deliver(readers).await?;
+        let waiting = number(self.check_depth(&billing).await?);
+        self.screen.checked(format_args!("The others keep up, while {waiting} shipped orders wait for billing."))?;
+        Ok(billing)
+    }
+
+    async fn crash(&mut self, hub: &mut ChildHub, readers: &mut [Reader]) -> anyhow::Result<()> {
+        let kill = self.screen.paint(ALARM, "kill -9");
+        self.screen.step("15:00", format!("The hub gets {kill} in the middle of the next {}.", number(SHIFT))).await?;
+        self.publish(SHIFT / 2).await?;
+        self.publisher.flush().await?;
+        self.publish(SHIFT / 4).await?;
+        hub.kill();
+        let killed = Instant::now();
+        hub.start().await?;
+        let millis = killed.elapsed().as_millis();
+        self.publish(SHIFT / 4).await?;
+        self.deliver(readers).await?;
+        self.screen
+            .checked(format_args!("It is back in {millis} ms. The ERP and the systems carry on by themselves."))?;
+        Ok(())
+    }
+
+    async fn come_back(&self, billing: Place, mut readers: Vec<Reader>) -> anyhow::Result<()> {
+        self.screen.step("17:00", "Billing comes back.").await?;
+        let waiting = number(self.check_depth(&billing).await?);
+        readers.push(Reader { consumer: self.attach(billing.system).await?, place: billing });
+        self.deliver(&mut readers).await?;
+        self.screen.checked(format_args!("It catches up on {waiting} shipped orders, in order and to the cent."))?;
+
+        let mut total = 0;
+        for Reader { consumer, place } in readers {
+            consumer.close().await?;
+            let status = self.status(place.system).await?;
+            let ledger = status.ledger.unwrap_or_default();
+            let balanced = [ledger.journaled, ledger.acknowledged] == [place.received as u64; 2] && status.depth == 0;
+            ensure!(balanced, "{} got {} events, but its status is {status:?}", place.system.name, place.received);
+            total += place.received;
+        }
+        let (events, total) = (number(self.published), number(total));
+        self.screen.checked(format_args!("{events} changes made {total} journal entries: none lost, none doubled."))?;
+        Ok(())
+    }
+
+    async fn attach(&self, system: &System) -> anyhow::Result<Consumer> {
+        let subscription = Subscription { condition: system.condition.into(), ..system.selector.parse()? };
+        Ok(self.client.consumer(system.name).subscriptions([subscription]).attach().await?)
+    }
+
+    async fn publish(&mut self, count: usize) -> anyhow::Result<()> {
+        for event in &self.events[self.published..][..count] {
+            self.publisher.publish(event).await?;
+        }
+        self.published += count;
+        Ok(())
+    }
+
+    async fn deliver(&self, readers: &mut [Reader]) -> anyhow::Result<()> {
+        self.publisher.flush().await?;
+        for reader in readers {
+            reader.catch_up(&self.events[..self.published]).await?;
+        }
+        Ok(())
+    }
+
+    async fn status(&self, system: &System) -> anyhow::Result<SubscriberStatus> {
+        let subscriber = self.client.admin().get_subscriber(GetSubscriberRequest { name: system.name.into() }).await?;
+        subscriber.into_inner().status.context("the hub gave no status")
+    }
+
+    /// How many events wait, once the hub and the model agree on it.
+    async fn check_depth(&self, place: &Place) -> anyhow::Result<usize> {
+        let (due, depth) = (place.due(&self.events[..self.published]).count(), self.status(place.system).await?.depth);
+        ensure!(depth == due as u64, "{depth} events wait for {}, but {due} should", place.system.name);
+        Ok(due)
+    }
+}
+
+/// How far a system has come.
+struct Place {
+    system: &'static System,
+    received: usize,
+    offset: u64,
+}
+
+impl Place {
+    fn start(system: &'static System) -> Self {
+        Self { system, received: 0, offset: 0 }
+    }
+
+    fn due<'a>(&self, published: &'a [Event]) -> impl Iterator<Item = &'a Event> + use<'a> {
+        let wants = self.system.wants;
+        published.iter().filter(move |event| wants(event)).skip(self.received)
+    }
+}
+
+struct Reader {
+    consumer: Consumer,
+    place: Place,
+}
+
+impl Reader {
+    /// Receives exactly the events that are due, in their order. Returns the last.
+    async fn catch_up(&mut self, published: &[Event]) -> anyhow::Result<Option<Event>> {
+        let mut last = None;
+        for expected in self.place.due(published) {
+            let received = loop {
+                let received = self.consumer.next().await?;
+                self.consumer.ack(&received);
+                // What was acknowledged just before the crash may come again, with the same offset.
+                if received.offset() > self.place.offset {
+                    break received;
+                }
+            };
+            let event = last.insert(received.event()?);
+            ensure!(event == expected, "{} got {event:?} in place of {expected:?}", self.place.system.name);
+            self.place.offset = received.offset();
+            self.place.received += 1;
+        }
+        Ok(last)
+    }
+}
+
+fn number(count: usize) -> String {
+    HumanCount(count as u64).to_string()
+}

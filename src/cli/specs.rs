@@ -1,0 +1,141 @@
+//! `changehub specs`
+
+use changehub::proto::{DeleteEventSpecRequest, EventSpec, ListEventSpecsRequest, Persistence, PutEventSpecRequest};
+use serde_json::json;
+
+use super::{
+    connection::Connection,
+    output::{Table, escape, note, print},
+    selection::not_blank,
+    subscribers::settings::{Words, one_of, word},
+    units::{parse_proto_duration, show_duration},
+};
+
+pub const PERSISTENCES: Words = &[("durable", Persistence::Durable as i32), ("memory", Persistence::Memory as i32)];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Set the defaults for one kind of event, in place of all that its spec had
+    Put(Put),
+    /// List the specs
+    List {
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete a spec
+    Delete {
+        /// As it was put
+        #[arg(value_name = "PUBLISHER:NAME", value_parser = parse_pattern)]
+        pattern: (String, String),
+    },
+}
+
+#[derive(clap::Args)]
+struct Put {
+    /// Such as 'M3:MITMAS' or 'shop:order*'; of those that fit an event, the one with most literal characters wins
+    #[arg(value_name = "PUBLISHER:NAME", value_parser = parse_pattern)]
+    pattern: (String, String),
+    /// With memory, a crash can lose the last second [default: durable]
+    #[arg(long, value_name = "MODE", value_parser = one_of(PERSISTENCES), ignore_case = true)]
+    persistence: Option<i32>,
+    /// How long after acceptance an event is still worth delivering
+    #[arg(long, value_name = "DURATION", value_parser = parse_proto_duration)]
+    ttl: Option<prost_types::Duration>,
+    /// 1 is the most urgent and 9 the least [default: 5]
+    #[arg(long, value_name = "1-9", value_parser = clap::value_parser!(u32).range(1..=9))]
+    priority: Option<u32>,
+    /// The key fields, for events that name none
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',', value_parser = |name: &str| not_blank(name.trim()))]
+    key: Vec<String>,
+    /// The fields whose values make the ordering key, such as the order number
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',', value_parser = |name: &str| not_blank(name.trim()))]
+    ordering_key: Vec<String>,
+}
+
+fn parse_pattern(text: &str) -> Result<(String, String), String> {
+    match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+        ["*"] => Ok(("*".into(), "*".into())),
+        [publisher, name] if !publisher.is_empty() && !name.is_empty() => Ok((publisher.into(), name.into())),
+        _ => Err("write PUBLISHER:NAME, such as M3:MITMAS or shop:*; a spec holds for all operations".into()),
+    }
+}
+
+/// The publisher and the name, with `*` for an empty one.
+pub fn pattern(spec: &EventSpec) -> [&str; 2] {
+    [&spec.publisher, &spec.name].map(|part| if part.is_empty() { "*" } else { part })
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut admin = args.connection.client().await?.admin();
+    match args.action {
+        Action::Put(put) => {
+            let spec = EventSpec {
+                publisher: put.pattern.0,
+                name: put.pattern.1,
+                persistence: put.persistence.unwrap_or_default(),
+                ttl: put.ttl,
+                priority: put.priority.unwrap_or_default(),
+                key_fields: put.key,
+                ordering_key_fields: put.ordering_key,
+            };
+            let spec = admin.put_event_spec(PutEventSpecRequest { spec: Some(spec) }).await?.into_inner();
+            print(escape(&format!("put {}", pattern(&spec).join(":"))))?;
+        }
+        Action::List { json } => {
+            let specs = admin.list_event_specs(ListEventSpecsRequest {}).await?.into_inner().specs;
+            if json { specs.iter().try_for_each(print_json)? } else { print_table(&specs)? }
+        }
+        Action::Delete { pattern: (publisher, name) } => {
+            let deleted = escape(&format!("deleted {publisher}:{name}"));
+            admin.delete_event_spec(DeleteEventSpecRequest { publisher, name }).await?;
+            print(deleted)?;
+        }
+    }
+    Ok(())
+}
+
+fn persistence(spec: &EventSpec) -> &'static str {
+    word(PERSISTENCES, spec.persistence).unwrap_or("durable")
+}
+
+fn print_json(spec: &EventSpec) -> std::io::Result<()> {
+    let [publisher, name] = pattern(spec);
+    print(json!({
+        "publisher": publisher,
+        "name": name,
+        "persistence": persistence(spec),
+        "ttl": spec.ttl.map(|ttl| ttl.to_string()),
+        "priority": spec.priority,
+        "key_fields": spec.key_fields,
+        "ordering_key_fields": spec.ordering_key_fields,
+    }))
+}
+
+fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
+    if specs.is_empty() {
+        note("there are no specs; make one with `changehub specs put`");
+        return Ok(());
+    }
+    let mut table = Table::new(&["EVENTS", "PERSISTENCE", "TTL", "PRIORITY", "KEY", "ORDERING KEY"]);
+    for spec in specs {
+        let cells = [
+            pattern(spec).join(":"),
+            persistence(spec).into(),
+            spec.ttl.map(show_duration).unwrap_or_default(),
+            if spec.priority == 0 { String::new() } else { spec.priority.to_string() },
+            spec.key_fields.join(","),
+            spec.ordering_key_fields.join(","),
+        ];
+        table.row(cells.iter().map(|cell| if cell.is_empty() { "-" } else { cell }));
+    }
+    table.print()
+}
