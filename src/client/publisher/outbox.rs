@@ -22,10 +22,24 @@ const LONGEST_PREFIX: usize = 11;
 /// An encoded `PublishRequest`: its events, then its producer and number.
 pub(super) type Request = Chain<Bytes, Bytes>;
 
-/// Once sealed, a batch keeps its events and its number, which is what makes sending it again safe.
+/// Unless the hub refuses it, a batch that was sent keeps its events and its number, which is what makes sending it again safe.
 struct Batch {
     encoded: Bytes,
     events: u64,
+}
+
+impl Batch {
+    /// Takes off its first so many events.
+    fn split_to(&mut self, events: u64) -> Self {
+        let mut rest = &self.encoded[..];
+        for _ in 0..events {
+            rest.advance(1);
+            let length = decode_varint(&mut rest).expect("push wrote this length");
+            rest.advance(length as usize);
+        }
+        self.events -= events;
+        Self { encoded: self.encoded.split_to(self.encoded.len() - rest.len()), events }
+    }
 }
 
 pub(super) struct Outbox {
@@ -35,6 +49,10 @@ pub(super) struct Outbox {
     sealed: VecDeque<Batch>,
     /// How many of the sealed batches have gone out on the current stream.
     sent: usize,
+    /// The most that may have. It starts small after a failure, so that a full hub is not sent everything again.
+    window: usize,
+    /// Lowered when a subscriber's limits cannot take a whole request.
+    request_events: u64,
     open: BytesMut,
     open_events: u64,
     held_bytes: usize,
@@ -48,6 +66,8 @@ impl Outbox {
             first_number: 1,
             sealed: VecDeque::new(),
             sent: 0,
+            window: usize::MAX,
+            request_events: REQUEST_EVENTS,
             open: BytesMut::new(),
             open_events: 0,
             held_bytes: 0,
@@ -94,10 +114,18 @@ impl Outbox {
     }
 
     pub fn next_request(&mut self) -> Option<Request> {
+        if self.sent >= self.window {
+            return None;
+        }
         if self.sent == self.sealed.len() && self.sent < EAGER_REQUESTS {
             self.seal();
         }
-        let events = self.sealed.get(self.sent)?.encoded.clone();
+        let batch = self.sealed.get_mut(self.sent)?;
+        if batch.events > self.request_events {
+            let first = batch.split_to(self.request_events);
+            self.sealed.insert(self.sent, first);
+        }
+        let events = self.sealed[self.sent].encoded.clone();
         let numbering = PublishRequest {
             events: Vec::new(),
             producer_id: self.producer.clone(),
@@ -112,6 +140,7 @@ impl Outbox {
         let Some(still_sent) = self.sent.checked_sub(1) else { return };
         let batch = self.sealed.pop_front().expect("what was sent is sealed");
         self.sent = still_sent;
+        self.window = self.window.saturating_add(1);
         self.first_number += 1;
         self.held_bytes -= batch.encoded.len();
         self.totals.accepted += batch.events;
@@ -124,6 +153,7 @@ impl Outbox {
     /// The stream is gone: all that is unanswered goes out again.
     pub fn rewind(&mut self) {
         self.sent = 0;
+        self.window = 1;
     }
 
     /// Goes on as a new producer. Returns false if this one has had no answer, so that there was nothing to forget.
@@ -136,22 +166,21 @@ impl Outbox {
         self.sealed.front().map_or(0, |batch| batch.events)
     }
 
-    /// Drops all but the first `keep` events of the refused oldest request, which has not used up its number.
+    /// The oldest request was refused for its size: it and all later ones go in smaller requests.
+    pub fn halve_requests(&mut self) {
+        self.request_events = self.oldest_request_events().div_ceil(2);
+        // Under the old numbers, other contents may still be on their way over a lost stream.
+        self.renumber();
+    }
+
+    /// An event of the oldest request was refused: drops all but the `keep` events before it.
     pub fn cut(&mut self, keep: u64) {
-        let oldest = self.sealed.pop_front().map(|batch| batch.encoded).unwrap_or_default();
-        let mut rest = &oldest[..];
-        for _ in 0..keep {
-            rest.advance(1);
-            let length = decode_varint(&mut rest).expect("push wrote this length");
-            rest.advance(length as usize);
-        }
-        self.held_bytes = oldest.len() - rest.len();
-        self.sealed.clear();
+        let kept = self.sealed.pop_front().filter(|_| keep > 0).map(|mut oldest| oldest.split_to(keep));
+        self.held_bytes = kept.as_ref().map_or(0, |kept| kept.encoded.len());
+        self.sealed = kept.into_iter().collect();
         self.open.clear();
         self.open_events = 0;
-        if keep > 0 {
-            self.sealed.push_back(Batch { encoded: oldest.slice(..self.held_bytes), events: keep });
-        }
+        self.renumber();
     }
 }
 

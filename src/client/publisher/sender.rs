@@ -108,6 +108,9 @@ impl Sender {
                 if !lock(&self.shared.state).outbox.renumber() {
                     return Err(status.into());
                 }
+            } else if is_about_size(&status) && lock(&self.shared.state).outbox.oldest_request_events() > 1 {
+                // A subscriber's limit may be smaller than a request, whose size was not the caller's choice.
+                lock(&self.shared.state).outbox.halve_requests();
             } else {
                 return self.cut_at_refused_event(status);
             }
@@ -166,12 +169,16 @@ async fn send_while<T>(
     }
 }
 
+fn is_about_size(status: &Status) -> bool {
+    matches!(status.code(), Code::OutOfRange | Code::ResourceExhausted)
+}
+
 /// Which of a request's events the status blames, if any.
 fn refused_position(status: &Status, events: u64) -> Option<u64> {
     let position = match status.metadata().get("changehub-event-index") {
         Some(index) => index.to_str().ok()?.parse().ok()?,
-        // An event that is over even the limit on requests travels alone, and is refused unread.
-        None if events == 1 && matches!(status.code(), Code::OutOfRange | Code::ResourceExhausted) => 0,
+        // An event that is over even the limit on requests is refused unread.
+        None if events == 1 && is_about_size(status) => 0,
         None => return None,
     };
     (position < events).then_some(position)
