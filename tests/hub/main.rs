@@ -4,6 +4,8 @@
 
 mod bad_input;
 mod bench;
+mod cli;
+mod client;
 mod config;
 mod consuming;
 mod crash;
