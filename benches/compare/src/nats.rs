@@ -1,6 +1,7 @@
 //! NATS JetStream: one file stream, batch publishing, and a durable push consumer with AckAll for each subscriber.
 
 use std::{
+    collections::VecDeque,
     fs,
     io::Write,
     thread,
@@ -32,11 +33,10 @@ impl Nats {
         let address = server.wait_for("Listening for client connections on ")?;
         server.wait_for("Server is ready")?;
 
-        // An atomic batch is synced once, not for each event. Without fsync, fast batches with
-        // asynchronous writes are quickest.
+        // An atomic batch is synced once, not for each event. It cannot be had with asynchronous writes.
         let stream = json!({
             "name": "events", "subjects": ["e"], "storage": "file",
-            "allow_atomic": fsync, "allow_batched": !fsync, "persist_mode": if fsync { "default" } else { "async" },
+            "allow_atomic": fsync, "persist_mode": if fsync { "default" } else { "async" },
         });
         Connection::open(&address, "setup")?.request("STREAM.CREATE.events", &stream)?;
         Ok(Self { _server: server, address, fsync })
@@ -45,7 +45,12 @@ impl Nats {
 
 impl Peer for Nats {
     fn publisher(&self) -> Result<impl Publisher + use<>> {
-        Ok(Batcher { connection: Connection::open(&self.address, "p")?, atomic: self.fsync, batches: 0 })
+        Ok(Batcher {
+            connection: Connection::open(&self.address, "p")?,
+            atomic: self.fsync,
+            sent: 0,
+            unanswered: VecDeque::new(),
+        })
     }
 
     fn subscriber(&self, name: &str) -> Result<impl Subscriber + Send + use<>> {
@@ -61,29 +66,29 @@ impl Peer for Nats {
     }
 }
 
+/// Only a batch's last event asks for an answer, whose sequence shows that all were stored.
+/// That spares the server an answer for each event, and the bookkeeping of its own fast batches.
 struct Batcher {
     connection: Connection,
     atomic: bool,
-    batches: u64,
+    sent: usize,
+    /// The sequence that each batch must end on.
+    unanswered: VecDeque<usize>,
 }
 
 impl Publisher for Batcher {
     fn send(&mut self, batch: &[Event]) -> Result<()> {
-        self.batches += 1;
-        let (wire, id) = (&mut self.connection.wire, self.batches);
+        self.sent += batch.len();
+        self.unanswered.push_back(self.sent);
+        let (wire, id) = (&mut self.connection.wire, self.sent);
         for (place, event) in (1..).zip(batch) {
-            let (is_last, size) = (place == batch.len(), event.len());
-            if batch.len() == 1 {
-                write!(wire.out, "PUB e p.r {size}\r\n")?;
-            } else if self.atomic {
-                let (reply, commit) = if is_last { ("p.r ", "Nats-Batch-Commit: 1\r\n") } else { ("", "") };
+            let (reply, commit) = if place == batch.len() { ("p.r ", "Nats-Batch-Commit: 1\r\n") } else { ("", "") };
+            if self.atomic && batch.len() > 1 {
                 let headers =
                     format!("NATS/1.0\r\nNats-Batch-Id: {id}\r\nNats-Batch-Sequence: {place}\r\n{commit}\r\n");
-                write!(wire.out, "HPUB e {reply}{} {}\r\n{headers}", headers.len(), headers.len() + size)?;
+                write!(wire.out, "HPUB e {reply}{} {}\r\n{headers}", headers.len(), headers.len() + event.len())?;
             } else {
-                // A fast batch is described in the reply subject. The steps are start, append and commit.
-                let step = if is_last { 2 } else { u8::from(place > 1) };
-                write!(wire.out, "PUB e p.{id}.{BATCH_EVENTS}.fail.{place}.{step}.$FI {size}\r\n")?;
+                write!(wire.out, "PUB e {reply}{}\r\n", event.len())?;
             }
             wire.write_body(event)?;
         }
@@ -91,13 +96,10 @@ impl Publisher for Batcher {
     }
 
     fn confirm(&mut self) -> Result<()> {
-        loop {
-            let answer = self.connection.answer()?;
-            if answer["stream"] == "events" {
-                return Ok(());
-            }
-            ensure!(answer["type"] == "ack", "NATS answered {answer}");
-        }
+        let sequence = self.unanswered.pop_front().context("no batch is waiting for an answer")?;
+        let answer = self.connection.answer()?;
+        ensure!(answer["seq"] == sequence, "NATS answered {answer} for event {sequence}");
+        Ok(())
     }
 }
 
