@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     connection::Connection,
-    output::{Table, escape, note, print},
+    output::{Table, escape, json_text, note, print},
     selection::not_blank,
     subscribers::settings::{Words, one_of, word},
     units::{parse_proto_duration, show_duration},
@@ -109,7 +109,7 @@ fn persistence(spec: &EventSpec) -> &'static str {
 
 fn print_json(spec: &EventSpec) -> std::io::Result<()> {
     let [publisher, name] = pattern(spec);
-    print(json!({
+    print(json_text(&json!({
         "publisher": publisher,
         "name": name,
         "persistence": persistence(spec),
@@ -117,7 +117,7 @@ fn print_json(spec: &EventSpec) -> std::io::Result<()> {
         "priority": spec.priority,
         "key_fields": spec.key_fields,
         "ordering_key_fields": spec.ordering_key_fields,
-    }))
+    })))
 }
 
 fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {

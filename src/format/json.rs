@@ -151,6 +151,12 @@ fn half_character(_: serde_json::Error) -> String {
     "a \\u escape holds half of a surrogate pair, which is no character".into()
 }
 
+/// Without serde's line and column, which count from wherever it was started.
+pub fn cause(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).chars().take(200).collect()
+}
+
 pub fn given_twice(key: &str) -> String {
     format!("{} is given twice; keep one", quoted(key))
 }

@@ -12,7 +12,7 @@ use super::{
 
 type Setter<T> = fn(&mut T, Json) -> Result<(), String>;
 
-const EVENT: [(&str, Setter<Event>); 24] = [
+const EVENT: [(&str, Setter<Event>); 27] = [
     ("publisher", |event, json| json.label().map(|text| event.publisher = text)),
     ("name", |event, json| json.label().map(|text| event.name = text)),
     ("operation", |event, json| operation(json).map(|operation| event.set_operation(operation))),
@@ -38,6 +38,10 @@ const EVENT: [(&str, Setter<Event>); 24] = [
     ("accept_time", |_, _| Ok(())),
     ("journal", |_, _| Ok(())),
     ("requeues", |_, _| Ok(())),
+    // What a journal's entry adds to those.
+    ("state", |_, _| Ok(())),
+    ("failure", |_, _| Ok(())),
+    ("failure_time", |_, _| Ok(())),
 ];
 
 const ORIGIN: [(&str, Setter<Origin>); 4] = [

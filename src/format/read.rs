@@ -2,7 +2,11 @@
 
 use changehub::proto::{Event, Operation};
 
-use super::{debezium::Debezium, json::Object, own};
+use super::{
+    debezium::Debezium,
+    json::{self, Object},
+    own, quoted,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -92,6 +96,10 @@ impl EventParser {
                 None if value.is_empty() => return Err(format!("it has no {key}; add one, or give --{key}")),
                 None => {}
             }
+            if value.trim() != value {
+                // Selectors are trimmed, so the event would silently pass its subscribers by.
+                return Err(format!("its {key} {} begins or ends with a space; remove that", quoted(value)));
+            }
         }
         let of_a_record =
             matches!(event.operation(), Operation::Create | Operation::Update | Operation::Delete | Operation::Load);
@@ -128,14 +136,13 @@ fn why_no_object(line: &str, error: &serde_json::Error) -> String {
         return if start.contains([',', ';', '\t']) && !start.contains('{') {
             not_read("CSV")
         } else {
-            format!("expected a JSON object, found {}; put one event on each line", super::quoted(start))
+            format!("expected a JSON object, found {}; put one event on each line", quoted(start))
         };
     }
     if error.is_eof() {
         return "the JSON is cut short; an event must be whole on one line, as `jq -c .` writes it".into();
     }
-    let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    let cause = json::cause(error);
     let remedy = if cause == "trailing characters" { "; put one event, and nothing else, on each line" } else { "" };
     let column = line.char_indices().take_while(|(index, _)| *index < error.column()).count();
     format!("bad JSON at column {column}: {cause}{remedy}")

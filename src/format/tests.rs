@@ -62,8 +62,8 @@ fn any_value(rng: &mut Rng, all_kinds: bool) -> Value {
 fn any_event(rng: &mut Rng, all_kinds: bool) -> Event {
     let record = |rng: &mut Rng| (0..rng.usize(..5)).map(|_| (any_text(rng), any_value(rng, all_kinds))).collect();
     Event {
-        publisher: any_text(rng) + "p",
-        name: any_text(rng) + "n",
+        publisher: format!("p{}p", any_text(rng)),
+        name: format!("n{}n", any_text(rng)),
         operation: rng.i32(1..=10),
         before: record(rng),
         after: record(rng),
@@ -155,7 +155,8 @@ fn other_spellings_give_the_same_event() {
     for operation in ["C", "Insert", "CREATE", "OPERATION_CREATE"] {
         let other = format!(
             r#"{{"Publisher":"M3","NAME":"T","operation":"{operation}","keyFields":["k"],"company":100,"before":null,
-            "time":"2025-03-01 10:30:00+01:00","ttl":"1h 30m","origin":{{"initialProgram":"A"}}}}"#
+            "time":"2025-03-01 10:30:00+01:00","ttl":"1h 30m","origin":{{"initialProgram":"A"}},
+            "state":"dead","failure":"no stock","failure_time":"2025-03-01T09:31:00Z"}}"#
         );
         assert_eq!(event(&other), event(plain));
     }
@@ -177,6 +178,8 @@ fn a_bad_line_is_refused_with_its_cause() {
         (r#"{"op":"u","after":null,"updateDescription":{}}"#, "change_streams_update_full"),
         (r#"{"schema":null,"payload":{"id":1,"status":"END"}}"#, "ExtractNewRecordState"),
         (r#"{"name":"å",}"#, "column 13: trailing comma"),
+        (r#"{"publisher":"p","name":"n ","operation":"c"}"#, "ends with a space"),
+        (r#"{"schema":{"type":"byte"},"payload":{}}"#, r#"schema: Kafka Connect has no type "byte""#),
         ("{", "whole on one line"),
         ("[{}]", "JSON array"),
         ("{} {}", "nothing else"),

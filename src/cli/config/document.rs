@@ -28,8 +28,13 @@ pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
     let root = DeTable::parse(text).map_err(|error| {
         let byte = error.span().map_or(0, |span| span.start);
         let mut fault = Fault { byte, cause: format!("not valid TOML: {}", error.message()) };
-        if text.lines().nth(fault.line(text) - 1).is_some_and(|line| line.contains(['“', '”', '‘', '’'])) {
+        let line = text.lines().nth(fault.line(text) - 1).unwrap_or_default();
+        if line.contains(['“', '”', '‘', '’']) {
             fault.cause += "; use straight quotes";
+        } else if line.contains('\u{a0}') {
+            fault.cause += "; replace the line's no-break space with a plain one";
+        } else if line.starts_with("```") {
+            fault.cause = "not valid TOML: remove Markdown's code fence".into();
         }
         fault
     })?;

@@ -114,6 +114,8 @@ fn a_fault_is_named_with_its_line() {
         ("mirror = true\nlimits.max_depth = 5\nmax_rate = 1", 5, "overflow"),
         ("description = 'x'\npriority_cutoff = 3", 5, "unordered"),
         ("description = “x”", 4, "straight quotes"),
+        ("mirror\u{a0}= true", 4, "no-break space"),
+        ("```", 4, "code fence"),
         ("name = 'b'", 4, "duplicate"),
         ("[[subscriber]]\nname = 'A'\nsubscriptions = ['*']", 4, "on line 1 too"),
         ("[[subscriber]]\nname = 'b c'\nsubscriptions = ['*']", 5, "name"),

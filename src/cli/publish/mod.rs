@@ -194,6 +194,9 @@ fn report(totals: Totals, skipped: &BTreeMap<Skipped, u64>, warned: bool) -> any
         let kinds: Vec<_> = skipped.iter().map(|(kind, lines)| counted(*lines, kind.noun())).collect();
         summary += &format!("; skipped {}", kinds.join(", "));
     }
+    if totals.accepted == 0 && skipped.is_empty() {
+        note("warning: the input is empty");
+    }
     if !warned {
         warn_if_unwanted(totals);
     }

@@ -4,7 +4,7 @@ use bigdecimal::{BigDecimal, num_bigint::BigInt};
 use changehub::proto::value::Kind;
 use prost_types::Timestamp;
 
-use super::schema::Schema;
+use super::schema::{Literal, Schema};
 use crate::format::{
     json::{self, Json, NULL},
     write::{ObjectWriter, write_value},
@@ -56,14 +56,14 @@ pub fn decode(json: Json, schema: Option<&Schema>) -> Result<Kind, String> {
 
 fn literal(json: Json, schema: &Schema) -> Result<Kind, String> {
     let mut out = Vec::new();
-    match &*schema.literal {
-        "bytes" => return json.bytes().map(Kind::BytesValue),
-        "float" | "double" | "float32" | "float64" => {
+    match schema.literal {
+        Literal::Bytes => return json.bytes().map(Kind::BytesValue),
+        Literal::Float => {
             // NaN and the infinities come in quotes.
             let number = json.raw().trim_matches('"').parse();
             return number.map(Kind::DoubleValue).map_err(|_| json.expected("a number"));
         }
-        "array" => {
+        Literal::Array => {
             out.push(b'[');
             for (index, item) in json.array()?.enumerate() {
                 if index > 0 {
@@ -73,14 +73,14 @@ fn literal(json: Json, schema: &Schema) -> Result<Kind, String> {
             }
             out.push(b']');
         }
-        "struct" => {
+        Literal::Struct => {
             let mut object = ObjectWriter::open(&mut out);
             for (name, member) in json.object()?.members() {
                 write_value(Some(&decode(member, schema.field(name))?), object.key(name));
             }
             object.close();
         }
-        _ => return json.value(),
+        Literal::Plain => return json.value(),
     }
     Ok(Kind::JsonValue(String::from_utf8(out).expect("JSON is written as UTF-8")))
 }

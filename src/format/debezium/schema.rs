@@ -4,7 +4,13 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use crate::{format::json::Json, limits::MIB};
+use crate::{
+    format::{
+        json::{self, Json},
+        quoted,
+    },
+    limits::MIB,
+};
 
 /// How much schema text is remembered.
 const CACHE_BYTES: usize = 16 * MIB;
@@ -12,9 +18,8 @@ const CACHE_BYTES: usize = 16 * MIB;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Schema {
-    /// How the value is written, such as `int64` or `bytes`.
     #[serde(rename = "type")]
-    pub literal: String,
+    pub literal: Literal,
     /// What it means, such as `io.debezium.time.Date`.
     pub name: Option<String>,
     pub parameters: Option<Parameters>,
@@ -22,6 +27,34 @@ pub struct Schema {
     field: String,
     #[serde(deserialize_with = "by_name")]
     fields: HashMap<String, Schema>,
+}
+
+/// How a value is written.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Literal {
+    /// JSON's own reading of it is right.
+    #[default]
+    Plain,
+    Bytes,
+    Float,
+    Array,
+    Struct,
+}
+
+impl TryFrom<String> for Literal {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        Ok(match &*word.trim().to_ascii_lowercase() {
+            "int8" | "int16" | "int32" | "int64" | "boolean" | "string" | "map" => Self::Plain,
+            "bytes" => Self::Bytes,
+            "float" | "double" | "float32" | "float64" => Self::Float,
+            "array" => Self::Array,
+            "struct" => Self::Struct,
+            _ => return Err(format!("Kafka Connect has no type {}", quoted(&word))),
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -51,7 +84,7 @@ impl Schemas {
     pub fn get(&mut self, json: Json) -> Result<&Schema, String> {
         let text = json.raw();
         if !self.by_text.contains_key(text) {
-            let schema = serde_json::from_str(text).map_err(|_| "it is no Kafka Connect schema")?;
+            let schema = serde_json::from_str(text).map_err(|error| json::cause(&error))?;
             if self.bytes > CACHE_BYTES {
                 *self = Self::default();
             }
