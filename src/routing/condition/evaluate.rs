@@ -32,6 +32,7 @@ struct Evaluation<'a> {
     subject: Option<&'a dyn Subject>,
     budget: Budget,
     locals: Vec<Value<'a>>,
+    /// Whether the result so far rests on a record field's absence.
     missed_field: bool,
 }
 
@@ -125,8 +126,11 @@ impl<'a> Evaluation<'a> {
         mut truth: impl FnMut(&mut Self, T) -> Outcome<bool>,
     ) -> Outcome<bool> {
         let (mut unknown, mut failure) = (false, None);
+        let missed_outside = self.missed_field;
         for term in terms {
+            let missed_earlier = std::mem::replace(&mut self.missed_field, missed_outside);
             match truth(self, term) {
+                // What the terms before it missed no longer matters.
                 Ok(truth) if truth == decisive => return Ok(decisive),
                 Ok(_) => {}
                 Err(Stop::Unknown) => unknown = true,
@@ -135,6 +139,7 @@ impl<'a> Evaluation<'a> {
                     failure.get_or_insert(failed);
                 }
             }
+            self.missed_field |= missed_earlier;
         }
         match failure {
             Some(failure) if decisive || !unknown => Err(failure),

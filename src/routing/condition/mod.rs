@@ -34,7 +34,7 @@ pub trait Subject {
 pub enum Verdict {
     Match,
     NoMatch,
-    /// No match, and a record field that the condition read or asked `has()` about was absent.
+    /// No match, but there might have been one if a record field had not been absent.
     Missing,
     Failed(String),
 }

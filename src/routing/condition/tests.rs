@@ -224,8 +224,23 @@ fn missing_and_null_are_unknown() {
         after.code > 1 || true
         !(after.code > 1 && false)"#,
     );
-    assert_eq!(verdict("has(after.gone)", &sample()), Verdict::Missing);
-    assert_eq!(verdict("after.qty == 8", &sample()), Verdict::NoMatch);
+}
+
+#[test]
+fn an_absent_field_counts_only_where_it_could_change_the_result() {
+    for (text, expected) in [
+        ("after.qty == 8", Verdict::NoMatch),
+        ("after.gone == 1 && after.qty == 8", Verdict::NoMatch),
+        ("!has(after.gone) && after.qty == 8", Verdict::NoMatch),
+        ("!(after.gone == 1 || after.qty == 7)", Verdict::NoMatch),
+        ("['gone', 'qty'].all(name, after[name] == 8)", Verdict::NoMatch),
+        ("has(after.gone)", Verdict::Missing),
+        ("has(after.gone) || after.qty == 8", Verdict::Missing),
+        ("has(after.gone) ? true : after.qty == 8 && true", Verdict::Missing),
+        ("['gone'].exists_one(name, after[name] == 1)", Verdict::Missing),
+    ] {
+        assert_eq!(verdict(text, &sample()), expected, "{text}");
+    }
 }
 
 #[test]

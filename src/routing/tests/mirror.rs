@@ -146,6 +146,7 @@ fn seen_as(condition: &str, operation: Operation, before: &str, after: &str) -> 
 #[test]
 fn an_update_that_says_nothing_of_the_condition_is_delivered_as_it_is() {
     assert_eq!(seen_as("record.a == 1", Update, "id=1", "id=1 b=2"), Some((View::AsPublished, false)));
+    assert_eq!(seen_as("record.b == 1 && record.a == 1", Update, "id=1", "id=1 a=2"), Some((View::AsDelete, false)));
 }
 
 #[test]
