@@ -6,9 +6,14 @@ use prost::Message;
 
 const FILES: [&str; 2] = ["changehub/v1/hub.proto", "changehub/v1/admin.proto"];
 
-/// Messages that the server handles as bytes, so that an event stays as it arrived.
-const RAW_MESSAGES: [&str; 5] =
-    ["PublishRequest", "SubscribeResponse", "PullResponse", "TailResponse", "SearchJournalResponse"];
+/// Messages that carry events, and the hub's types that stand in for them, so that an event stays as it arrived.
+const RAW_MESSAGES: [(&str, &str); 5] = [
+    ("PublishRequest", "Publication"),
+    ("SubscribeResponse", "Batch"),
+    ("PullResponse", "Batch"),
+    ("TailResponse", "Tailed"),
+    ("SearchJournalResponse", "Page"),
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
@@ -25,8 +30,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             .out_dir(out.join("server"))
             .codec_path("crate::server::codec::WireCodec")
             .extern_path(".changehub.v1", "::changehub::proto");
-        for name in RAW_MESSAGES {
-            services = services.extern_path(format!(".changehub.v1.{name}"), "crate::server::codec::Raw");
+        for (name, stand_in) in RAW_MESSAGES {
+            services = services.extern_path(format!(".changehub.v1.{name}"), format!("crate::hub::{stand_in}"));
         }
         services.compile_fds(descriptors)?;
     }

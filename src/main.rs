@@ -2,9 +2,14 @@
 
 mod cli;
 mod event;
+mod fatal;
 mod format;
+mod hub;
+mod journal;
 mod limits;
 mod routing;
+mod server;
+mod store;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

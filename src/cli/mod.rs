@@ -10,6 +10,7 @@ mod interrupt;
 pub mod output;
 mod publish;
 mod selection;
+mod serve;
 mod specs;
 mod subscribe;
 mod subscribers;
@@ -48,6 +49,7 @@ macro_rules! commands {
 
 // One line a command, in the order of `--help`.
 commands! {
+    Serve => serve: "Run the hub",
     Demo => demo: "See what the hub does, in a few seconds and a temporary folder",
     Publish => publish: "Publish JSON lines from a file or a pipe: the hub's own or Debezium's",
     Subscribe => subscribe: "Receive a subscriber's events, as JSON lines or through a command",

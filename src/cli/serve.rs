@@ -1,0 +1,78 @@
+//! `changehub serve`: runs the hub.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, anyhow, bail};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::WrongCall;
+use crate::{hub::Hub, server};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for the hub's data; it is made if it is missing
+    #[arg(long, value_name = "DIR", default_value = "changehub-data")]
+    data: PathBuf,
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7440")]
+    listen: String,
+    /// Allow an address other than loopback, though whoever reaches it may then read and change everything
+    #[arg(long)]
+    insecure: bool,
+    /// The size of the log's files, for tests
+    #[arg(long, hide = true, default_value_t = 64 << 20, value_parser = clap::value_parser!(u64).range(1024..=1 << 30))]
+    segment_bytes: u64,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    log.with_target(false).log_internal_errors(false).init();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let addresses = tokio::net::lookup_host(&args.listen).await.map_err(|error| {
+        WrongCall(format!("--listen {} is no address ({error}); give HOST:PORT, such as 127.0.0.1:7440", args.listen))
+    })?;
+    let addresses: Vec<_> = addresses.collect();
+    if !args.insecure && !addresses.iter().all(|address| address.ip().is_loopback()) {
+        bail!(WrongCall(format!(
+            "{} is not loopback, and the hub would serve whoever reaches it; listen on 127.0.0.1, or add --insecure",
+            args.listen
+        )));
+    }
+    // The folder first: a second hub with the same flags is told of the folder, which matters more than the port.
+    let hub = Hub::open(&args.data, args.segment_bytes).await?;
+    let listener = match TcpListener::bind(&addresses[..]).await {
+        Ok(listener) => listener,
+        Err(error) => {
+            hub.begin_stop();
+            hub.finish_stop().await?;
+            return Err(match error.kind() {
+                io::ErrorKind::AddrInUse => {
+                    anyhow!(
+                        "the port of {} is in use; stop what listens there, or choose another with --listen",
+                        args.listen
+                    )
+                }
+                _ => anyhow!("cannot listen on {} ({error}); choose another address with --listen", args.listen),
+            });
+        }
+    };
+    let address = listener.local_addr().context("cannot tell the address that the hub listens on")?;
+    // The hub serves even if nobody reads its output.
+    let _ = writeln!(io::stdout(), "listening on {address}");
+    tracing::info!(%address, data = %args.data.display(), "ready");
+
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    server::serve(hub, listener, stop).await
+}

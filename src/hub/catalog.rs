@@ -1,0 +1,206 @@
+//! Managing subscribers and specs.
+
+use std::ops::Bound;
+
+use changehub::proto::{self, EventSpec, ListSubscribersRequest, ListSubscribersResponse};
+use prost::Message;
+use tonic::Status;
+
+use super::{
+    Hub,
+    changes::{Setting, SubscriberRecord},
+    clock,
+    reader::Reader,
+    settings::{check_subscriber, normalized, updated},
+    tenant::{Tenant, spec_key},
+};
+use crate::{
+    event::Quoted,
+    journal::Events,
+    limits::{MIB, RESPONSE_BYTES},
+    routing::check_spec,
+    store::Store,
+};
+
+const MOST_SUBSCRIBERS: usize = 10_000;
+/// All specs are listed in one response, and weighed against each new name.
+const MOST_SPECS: usize = 10_000;
+const ALL_SPECS_BYTES: usize = RESPONSE_BYTES - MIB / 2;
+
+pub fn page_size(asked: u32) -> usize {
+    if asked == 0 { 100 } else { asked.min(1000) as usize }
+}
+
+impl Tenant {
+    /// The settings have been checked.
+    pub(super) fn create_subscriber(&mut self, store: &Store, settings: proto::Subscriber) -> Result<u64, Status> {
+        if self.names.contains_key(&settings.name) {
+            return Err(Status::already_exists(format!(
+                "the subscriber {} exists; update it, or choose another name",
+                settings.name
+            )));
+        }
+        if self.names.len() >= MOST_SUBSCRIBERS {
+            return Err(Status::resource_exhausted(format!(
+                "the hub has its limit of {MOST_SUBSCRIBERS} subscribers; delete one"
+            )));
+        }
+        let number = self.head.last_subscriber + 1;
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        self.set(
+            store,
+            Setting::PutSubscriber(Box::new(SubscriberRecord { number, journal: (high ^ low).max(1), settings })),
+        );
+        Ok(number)
+    }
+}
+
+impl Hub {
+    pub async fn create_subscriber(&self, settings: proto::Subscriber) -> Result<proto::Subscriber, Status> {
+        let settings = normalized(settings);
+        check_subscriber(&settings).map_err(Status::invalid_argument)?;
+        let number = self.durably(|tenant| tenant.create_subscriber(&self.store, settings)).await?;
+        self.describe(number).await
+    }
+
+    pub async fn get_subscriber(&self, name: &str) -> Result<proto::Subscriber, Status> {
+        let number = self.lock().number_of(name)?;
+        self.describe(number).await
+    }
+
+    /// By name. A page's token is the last name on the page before.
+    pub async fn list_subscribers(&self, request: ListSubscribersRequest) -> ListSubscribersResponse {
+        let size = page_size(request.page_size);
+        let after = (Bound::Excluded(request.page_token), Bound::Unbounded);
+        let numbers: Vec<_> = self.lock().names.range(after).map(|(_, &number)| number).take(size + 1).collect();
+        let (mut response, mut bytes) = (ListSubscribersResponse::default(), 0);
+        for number in numbers {
+            if let Some(last) = response.subscribers.last()
+                && (response.subscribers.len() == size || bytes > RESPONSE_BYTES - MIB)
+            {
+                response.next_page_token.clone_from(&last.name);
+                break;
+            }
+            if let Ok(subscriber) = self.describe(number).await {
+                bytes += subscriber.encoded_len();
+                response.subscribers.push(subscriber);
+            }
+        }
+        response
+    }
+
+    pub async fn update_subscriber(
+        &self,
+        new: proto::Subscriber,
+        paths: &[String],
+    ) -> Result<proto::Subscriber, Status> {
+        let update = |tenant: &mut Tenant| {
+            let number = tenant.number_of(&new.name)?;
+            let subscriber = tenant.subscriber(number)?;
+            let settings = updated(&subscriber.settings, normalized(new), paths).map_err(Status::invalid_argument)?;
+            check_subscriber(&settings).map_err(Status::invalid_argument)?;
+            let record = SubscriberRecord { number, journal: subscriber.id, settings };
+            tenant.set(&self.store, Setting::PutSubscriber(Box::new(record)));
+            Ok(number)
+        };
+        self.describe(self.durably(update).await?).await
+    }
+
+    pub async fn delete_subscriber(&self, name: &str, force: bool) -> Result<(), Status> {
+        self.durably(|tenant| {
+            let number = tenant.number_of(name)?;
+            if tenant.job.as_ref().is_some_and(|job| job.target == Some(number)) {
+                return Err(Status::failed_precondition(format!(
+                    "events are being moved to {name}; wait until that is done"
+                )));
+            }
+            let journal = &tenant.subscriber(number)?.journal;
+            let (depth, dead_letters) = (journal.depth(), journal.dead_letters());
+            if depth + dead_letters > 0 && !force {
+                return Err(Status::failed_precondition(format!(
+                    "the subscriber {name} has unsettled events ({depth}) or dead letters ({dead_letters}); \
+                     deliver them first, or use force to delete them with it"
+                )));
+            }
+            tenant.set(&self.store, Setting::DeleteSubscriber(number));
+            Ok(())
+        })
+        .await
+    }
+
+    /// `*` names all subscribers.
+    pub async fn set_paused(&self, name: &str, paused: bool) -> Result<(), Status> {
+        self.durably(|tenant| {
+            let numbers =
+                if name == "*" { tenant.names.values().copied().collect() } else { vec![tenant.number_of(name)?] };
+            for &number in &numbers {
+                let subscriber = tenant.subscriber(number)?;
+                match paused {
+                    true => subscriber.journal.pause_for_operator(),
+                    false => subscriber.journal.resume(),
+                }
+                subscriber.wake_if_stirred();
+            }
+            tenant.log_edits(&self.store, numbers);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn describe(&self, number: u64) -> Result<proto::Subscriber, Status> {
+        let mut reader = Reader::new(self.store.clone());
+        let (settings, mut status, oldest, mut problems) = {
+            let mut tenant = self.lock();
+            let seen = tenant.seen.clone();
+            let subscriber = tenant.subscriber(number)?;
+            let journal = &mut subscriber.journal;
+            let (status, oldest) = (journal.status(clock::now()), journal.oldest_sequence());
+            let hint = subscriber.selection.problem(&seen, &|name| journal.latest_of(name) > 0);
+            let unreadable = subscriber.unreadable.as_ref().filter(|_| status.depth > 0);
+            let problems =
+                [unreadable.map(|cause| format!("Delivery is stuck: {cause}.")), Some(status.problem.clone()), hint];
+            (subscriber.settings.clone(), status, oldest.map(|sequence| reader.get(sequence)), problems)
+        };
+        let oldest = match oldest {
+            Some(Err(missing)) => reader.load(missing).await.ok().and_then(|()| reader.get(missing.0).ok()),
+            found => found.and_then(Result::ok),
+        };
+        status.oldest_accept_time = oldest.map(|event| clock::timestamp(event.accepted_nanos));
+        problems[1].take_if(|problem| problem.is_empty());
+        status.problem = problems.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        Ok(proto::Subscriber { status: Some(status), ..(*settings).clone() })
+    }
+
+    pub async fn put_spec(&self, spec: EventSpec) -> Result<EventSpec, Status> {
+        check_spec(&spec).map_err(Status::invalid_argument)?;
+        self.durably(|tenant| {
+            let key = spec_key(&spec.publisher, &spec.name);
+            let others = tenant.specs.iter().filter(|(other, _)| **other != key).map(|(_, other)| other);
+            let (count, bytes) = others.chain([&spec]).fold((0, 0), |(count, bytes), spec| (count + 1, bytes + spec.encoded_len()));
+            if count > MOST_SPECS || bytes > ALL_SPECS_BYTES {
+                return Err(Status::resource_exhausted(format!(
+                    "the hub has its limit of {MOST_SPECS} specs or {ALL_SPECS_BYTES} bytes of them; delete some, or use patterns"
+                )));
+            }
+            tenant.set(&self.store, Setting::PutSpec(spec.clone()));
+            Ok(spec)
+        })
+        .await
+    }
+
+    pub fn specs(&self) -> Vec<EventSpec> {
+        self.lock().specs.values().cloned().collect()
+    }
+
+    pub async fn delete_spec(&self, publisher: &str, name: &str) -> Result<(), Status> {
+        self.durably(|tenant| {
+            let spec = tenant.specs.get(&spec_key(publisher, name)).cloned().ok_or_else(|| {
+                let selector = format!("{publisher}:{name}");
+                Status::not_found(format!("there is no spec for {}; list those that there are", Quoted(selector)))
+            })?;
+            tenant.set(&self.store, Setting::DeleteSpec(spec));
+            Ok(())
+        })
+        .await
+    }
+}

@@ -1,0 +1,131 @@
+//! What the hub does by the clock: deadlines, durable settlements, notices, and the journals' upkeep.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use changehub::proto::{Event, Operation, Value, value::Kind};
+use prost::Message;
+use tonic::Code;
+
+use super::{Hub, behind::HELD_FOR, clock, tenant::Tenant};
+use crate::{
+    journal::{Journal, Raised},
+    routing::NOTICE_PUBLISHER,
+    store::Store,
+};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How many steps of upkeep a journal gets before the next has its turn.
+const UPKEEP_TURN: usize = 64;
+
+impl Hub {
+    /// Waits for the next tick. Returns false once the hub is stopping.
+    pub(super) async fn tick(&self) -> bool {
+        tokio::time::timeout(TICK, self.stopped()).await.is_err()
+    }
+
+    /// Keeps a journal up for as long as it `needs` it.
+    pub(super) async fn finish_upkeep(&self, number: u64, mut needs: impl FnMut(&Journal) -> bool) {
+        let outcome = self.stepwise(|tenant, reader| {
+            let (subscriber, now) = (tenant.subscriber(number)?, clock::now());
+            if !subscriber.journal.needs_upkeep(now) || !needs(&subscriber.journal) {
+                return Ok(Some(()));
+            }
+            let outcome = subscriber.journal.keep_up(reader, now);
+            subscriber.wake_if_stirred();
+            Ok(outcome.map(|()| None)?)
+        });
+        if let Err(status) = outcome.await
+            && status.code() == Code::DataLoss
+        {
+            self.note_unreadable(number, status);
+        }
+    }
+}
+
+pub async fn keep_time(hub: Arc<Hub>) {
+    while hub.tick().await {
+        hub.store.trim();
+        let notices = hub.lock().tick(&hub.store);
+        if !notices.is_empty()
+            && let Err(status) = hub.accept_notices(&notices)
+        {
+            tracing::warn!("notices were not published: {}", status.message());
+        }
+    }
+}
+
+pub async fn keep_up(hub: Arc<Hub>) {
+    loop {
+        let needy: Vec<u64> = {
+            let (tenant, now) = (hub.lock(), clock::now());
+            let needy = tenant
+                .subscribers
+                .iter()
+                .filter(|(_, each)| each.journal.needs_upkeep(now) && each.unreadable.is_none());
+            needy.map(|(&number, _)| number).collect()
+        };
+        let mut unfinished = false;
+        for number in needy {
+            let mut steps = 0..UPKEEP_TURN;
+            hub.finish_upkeep(number, |_| steps.next().is_some()).await;
+            unfinished |= steps.is_empty();
+        }
+        if hub.check_running().is_err() || !(unfinished || hub.tick().await) {
+            return;
+        }
+    }
+}
+
+impl Tenant {
+    /// Returns the notices to publish.
+    fn tick(&mut self, store: &Store) -> Vec<Bytes> {
+        let now = clock::now();
+        let (mut notices, mut paused) = (Vec::new(), Vec::new());
+        for (&number, subscriber) in &mut self.subscribers {
+            subscriber.journal.tick(now);
+            subscriber.wake_if_stirred();
+            paused.extend(subscriber.journal.wants_all_paused().then_some(number));
+            for raised in subscriber.journal.take_alarms(now) {
+                let name = &subscriber.settings.name;
+                // The message is quoted, since it may hold a consumer's text.
+                tracing::warn!(
+                    subscriber = name,
+                    count = raised.count,
+                    detail = raised.message,
+                    "{}",
+                    raised.alarm.name()
+                );
+                notices.extend((!subscriber.selection.only_notices()).then(|| notice(name, raised)));
+            }
+        }
+        paused.into_iter().for_each(|number| self.pause_all_if_asked(number));
+        self.log_all_edits(store);
+        if let Some(since) = now.steady.checked_sub(HELD_FOR) {
+            self.write_behind(store, since);
+        }
+        self.ids.forget_old(now.wall);
+        self.reserve_leases(store);
+        if !notices.is_empty() && !self.selections().any(|selection| selection.has_notices()) {
+            notices.clear();
+        }
+        notices
+    }
+}
+
+fn notice(subscriber: &str, Raised { alarm, count, message }: Raised) -> Bytes {
+    let fields = [
+        ("subscriber", Kind::StringValue(subscriber.to_owned())),
+        ("count", Kind::IntValue(count as i64)),
+        ("message", Kind::StringValue(message)),
+    ];
+    let event = Event {
+        publisher: NOTICE_PUBLISHER.to_owned(),
+        name: alarm.name().to_owned(),
+        operation: Operation::Create as i32,
+        after: BTreeMap::from(fields.map(|(name, kind)| (name.to_owned(), Value { kind: Some(kind) }))),
+        time: Some(clock::timestamp(clock::wall_nanos())),
+        ..Event::default()
+    };
+    event.encode_to_vec().into()
+}

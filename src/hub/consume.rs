@@ -1,0 +1,260 @@
+//! Serving consumers: streams, Pull and Settle.
+
+use std::{sync::Arc, time::Duration};
+
+use changehub::proto::{self, Attach, PullRequest, Settlement};
+use tokio::{sync::Notify, time::Instant};
+use tonic::Status;
+
+use super::{
+    Delivery, Hub, clock,
+    reader::{Reader, give_way},
+    settings::{check_subscriber, normalized},
+    shaped,
+    tenant::{Tenant, deleted},
+};
+use crate::{
+    journal::{Budget, ConsumerId, Ended, Next, Rules, Supply, Window, millis},
+    limits::{MIB, RESPONSE_BYTES},
+    routing::same_subscriptions,
+};
+
+const STREAM_BUDGET: Budget = Budget { events: 4096, bytes: MIB / 2, continued: false };
+const DEFAULT_PULL_EVENTS: usize = 100;
+const MOST_PULL_EVENTS: usize = 10_000;
+const LONGEST_PULL_WAIT: Duration = Duration::from_secs(300);
+const CONSUMER_NAME_BYTES: usize = 256;
+
+#[derive(Default)]
+pub struct Batch {
+    pub deliveries: Vec<Delivery>,
+    pub rewound: bool,
+}
+
+/// Who takes from which journal.
+struct Taker {
+    subscriber: u64,
+    consumer: ConsumerId,
+    wake: Arc<Notify>,
+}
+
+/// An attached consumer. Dropping it ends its leases.
+pub struct Session {
+    hub: Arc<Hub>,
+    taker: Taker,
+    /// As they were when it attached.
+    pub rules: Rules,
+}
+
+impl Session {
+    /// Waits for something to send.
+    pub async fn next(&self) -> Result<Batch, Status> {
+        self.hub.take(&self.taker, STREAM_BUDGET, None).await
+    }
+
+    pub fn settle(&self, settlement: &Settlement) -> Result<(), Status> {
+        self.hub.lock().settle(self.taker.subscriber, self.taker.consumer, settlement).map(drop)
+    }
+
+    /// Detaches, and returns once its settlements are durable.
+    pub async fn close(self) -> Result<(), Status> {
+        let (hub, subscriber) = (self.hub.clone(), self.taker.subscriber);
+        drop(self);
+        hub.make_settlements_durable(subscriber).await
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Ok(subscriber) = self.hub.lock().subscriber(self.taker.subscriber) {
+            subscriber.journal.detach(self.taker.consumer);
+            subscriber.wake_if_stirred();
+        }
+    }
+}
+
+impl Hub {
+    /// `peer` names the consumer if it does not name itself.
+    pub async fn attach(self: &Arc<Self>, attach: Attach, peer: String) -> Result<Session, Status> {
+        self.check_running()?;
+        let Attach { subscriber: name, subscriptions, consumer, max_in_flight, max_in_flight_bytes } = attach;
+        if consumer.len() > CONSUMER_NAME_BYTES {
+            return Err(Status::invalid_argument(format!(
+                "consumer is over the limit of {CONSUMER_NAME_BYTES} bytes; shorten it"
+            )));
+        }
+        let wanted = normalized(proto::Subscriber { name, subscriptions, ..Default::default() });
+        if !wanted.subscriptions.is_empty() {
+            check_subscriber(&wanted).map_err(Status::invalid_argument)?;
+        }
+        self.durably(|tenant| {
+            let number = match tenant.number_of(&wanted.name) {
+                Err(_) if !wanted.subscriptions.is_empty() => tenant.create_subscriber(&self.store, wanted.clone())?,
+                found => found?,
+            };
+            let subscriber = tenant.subscriber(number)?;
+            if !wanted.subscriptions.is_empty()
+                && !same_subscriptions(&wanted.subscriptions, &subscriber.settings.subscriptions)
+            {
+                return Err(Status::failed_precondition(format!(
+                    "the subscriber {} exists with other subscriptions; attach without any, or update the subscriber",
+                    wanted.name
+                )));
+            }
+            let name = if consumer.is_empty() { peer } else { consumer };
+            let consumer =
+                subscriber.journal.attach(name, Window::new(max_in_flight, max_in_flight_bytes)).map_err(|most| {
+                    Status::resource_exhausted(format!(
+                        "the subscriber has its limit of {most} consumers; stop one of them"
+                    ))
+                })?;
+            let taker = Taker { subscriber: number, consumer, wake: subscriber.wake.clone() };
+            Ok(Session { hub: self.clone(), taker, rules: subscriber.journal.rules().clone() })
+        })
+        .await
+    }
+
+    pub async fn pull(&self, request: PullRequest) -> Result<Vec<Delivery>, Status> {
+        self.check_running()?;
+        let taker = {
+            let mut tenant = self.lock();
+            let subscriber = tenant.number_of(&request.subscriber)?;
+            Taker { subscriber, consumer: ConsumerId::PULL, wake: tenant.subscriber(subscriber)?.wake.clone() }
+        };
+        let events = match request.max_events {
+            0 => DEFAULT_PULL_EVENTS,
+            most => MOST_PULL_EVENTS.min(most as usize),
+        };
+        let wait = Duration::from_millis(millis(request.wait).unwrap_or(0)).min(LONGEST_PULL_WAIT);
+        let budget = Budget { events, bytes: RESPONSE_BYTES - MIB / 2, continued: false };
+        Ok(self.take(&taker, budget, Some(Instant::now() + wait)).await?.deliveries)
+    }
+
+    /// Returns the leases that had ended.
+    pub async fn settle(&self, name: &str, settlement: &Settlement) -> Result<Vec<u64>, Status> {
+        if settlement.ack_through != 0 {
+            return Err(Status::invalid_argument("ack_through is for streams only; list the leases in ack"));
+        }
+        let (number, ignored) = {
+            let mut tenant = self.lock();
+            let number = tenant.number_of(name)?;
+            (number, tenant.settle(number, ConsumerId::PULL, settlement)?)
+        };
+        self.make_settlements_durable(number).await?;
+        Ok(ignored)
+    }
+
+    async fn make_settlements_durable(&self, subscriber: u64) -> Result<(), Status> {
+        // So that status shows a dead letter's followers once the caller has its answer.
+        self.finish_upkeep(subscriber, |journal| journal.seeks_followers()).await;
+        self.durably(|tenant| {
+            tenant.log_edits(&self.store, [subscriber]);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits for a batch. Only Pull has a time to `give_up`; it fills its one batch even across reads of the log.
+    async fn take(&self, taker: &Taker, mut budget: Budget, give_up: Option<Instant>) -> Result<Batch, Status> {
+        let mut reader = Reader::new(self.store.clone());
+        let mut batch = Batch::default();
+        loop {
+            let stirred = taker.wake.notified();
+            let (taken, settings, journal, unreleased) = {
+                let mut guard = self.lock();
+                let tenant = &mut *guard;
+                let released = tenant.released(&self.store);
+                let subscriber = tenant.subscribers.get_mut(&taker.subscriber).ok_or_else(deleted)?;
+                let mut supply =
+                    Supply { events: &mut reader, released, next_lease: &mut tenant.next_lease, now: clock::now() };
+                let taken = subscriber.journal.take(taker.consumer, budget, &mut supply);
+                subscriber.wake_if_stirred();
+                subscriber.unreadable.take_if(|_| !taken.handouts.is_empty());
+                (
+                    taken,
+                    subscriber.settings.clone(),
+                    subscriber.id,
+                    tenant.unreleased.front().map(|(ticket, _)| *ticket),
+                )
+            };
+
+            batch.rewound |= taken.rewound;
+            batch.deliveries.reserve(taken.handouts.len());
+            for handout in taken.handouts {
+                budget.spend(&handout);
+                batch.deliveries.push(Delivery {
+                    offset: handout.offset,
+                    sequence: handout.sequence,
+                    event: shaped(handout.event.body, handout.view, settings.projection.as_ref()),
+                    attempt: handout.attempt,
+                    accepted_nanos: handout.event.accepted_nanos,
+                    lease: handout.lease,
+                    journal,
+                    requeues: handout.requeues,
+                });
+            }
+            let has_something = batch.rewound || !batch.deliveries.is_empty();
+            match taken.next {
+                Next::Load(missing) if !has_something || give_up.is_some() => match reader.load(missing).await {
+                    Err(_) if has_something => return Ok(batch),
+                    Err(status) => return Err(self.note_unreadable(taker.subscriber, status)),
+                    Ok(()) => {}
+                },
+                _ if has_something => return Ok(batch),
+                Next::Again | Next::Load(_) => give_way().await,
+                Next::End(why) => return Err(ended(why)),
+                Next::Wait { .. } if give_up.is_some_and(|time| time <= Instant::now()) => return Ok(batch),
+                Next::Wait { until, for_durable } => {
+                    reader.rest();
+                    let alarm = until.map(clock::instant).into_iter().chain(give_up).min();
+                    let ticket = unreleased.filter(|_| for_durable);
+                    tokio::select! {
+                        () = stirred => {}
+                        () = self.store.until_durable(ticket.unwrap_or(0)), if ticket.is_some() => {}
+                        () = async { tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => {}
+                        status = self.stopped(), if give_up.is_some() => return Err(status),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Logs it and shows it in `problem`.
+    pub(super) fn note_unreadable(&self, subscriber: u64, status: Status) -> Status {
+        if let Ok(subscriber) = self.lock().subscriber(subscriber)
+            && subscriber.unreadable.replace(status.message().to_owned()).is_none()
+        {
+            tracing::error!(subscriber = subscriber.settings.name, "{}", status.message());
+        }
+        status
+    }
+}
+
+fn ended(why: Ended) -> Status {
+    Status::aborted(match why {
+        Ended::Hung => {
+            "the consumer missed two deadlines in a row without a word; settle or extend within ack_deadline"
+        }
+        Ended::OrderingChanged => "the subscriber's ordering has changed; attach again",
+    })
+}
+
+impl Tenant {
+    fn settle(&mut self, number: u64, consumer: ConsumerId, settlement: &Settlement) -> Result<Vec<u64>, Status> {
+        let subscriber = self.subscriber(number)?;
+        let ignored = subscriber.journal.settle(consumer, settlement, clock::now());
+        subscriber.wake_if_stirred();
+        self.pause_all_if_asked(number);
+        Ok(ignored)
+    }
+
+    /// Carries out the failure action PAUSE_ALL.
+    pub(super) fn pause_all_if_asked(&mut self, number: u64) {
+        let Some(subscriber) = self.subscribers.get_mut(&number) else { return };
+        let Some(why) = subscriber.journal.take_pause_all() else { return };
+        let why = format!("the subscriber {} paused all when {why}", subscriber.settings.name);
+        for other in self.subscribers.values_mut().filter(|other| !other.selection.has_notices()) {
+            other.journal.pause(&why);
+        }
+    }
+}

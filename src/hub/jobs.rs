@@ -1,0 +1,285 @@
+//! Operators' jobs: discard, redrive, replay and move.
+//!
+//! A job stops its journals' delivery, checks what it would do, logs itself, and works in bounded steps. It goes on if
+//! its caller leaves, and the next start finishes it after a crash: a journal is never delivered from half a job.
+
+use std::sync::Arc;
+
+use changehub::proto::{EntryFilter, EntryState};
+use tonic::Status;
+
+use super::{
+    Hub,
+    changes::{Action, Job, Setting},
+    clock,
+    filter::Filter,
+    reader::{Halt, Reader},
+    tenant::{Tenant, deleted},
+};
+use crate::journal::{Events, Found, Journal, Load, OrderCheck, Ordering, State};
+
+/// The most entries that are looked at under the lock at a time.
+pub const STEP: usize = 1024;
+
+/// What an operator asks for.
+pub struct Order {
+    pub action: Action,
+    pub subscriber: String,
+    pub target: Option<String>,
+    pub filter: EntryFilter,
+    pub force: bool,
+}
+
+impl Order {
+    /// The state of the entries that it acts on.
+    fn state(&self) -> Result<EntryState, Status> {
+        let (own, remedy) = match self.action {
+            Action::Discard => match self.filter.state() {
+                state @ (EntryState::Waiting | EntryState::Dead) => return Ok(state),
+                _ => {
+                    return Err(Status::invalid_argument(
+                        "filter: state must be set, to waiting or dead; say which to discard",
+                    ));
+                }
+            },
+            Action::Redrive => (EntryState::Dead, "only dead letters are redriven"),
+            Action::Replay => (EntryState::Kept, "only kept events are replayed"),
+            Action::Move => (EntryState::Waiting, "only waiting events are moved"),
+        };
+        match self.filter.state() {
+            state if state == own || state == EntryState::Unspecified => Ok(own),
+            _ => Err(Status::invalid_argument(format!("filter: {remedy}; leave state unset"))),
+        }
+    }
+}
+
+impl Job {
+    fn journals(&self) -> impl Iterator<Item = u64> + use<> {
+        [self.subscriber].into_iter().chain(self.target)
+    }
+}
+
+impl Tenant {
+    fn journal(&mut self, number: u64) -> Result<&mut Journal, Status> {
+        Ok(&mut self.subscriber(number)?.journal)
+    }
+
+    fn hold_journals(&mut self, job: &Job) {
+        for number in job.journals() {
+            self.subscribers.entry(number).and_modify(|subscriber| subscriber.journal.begin_operation());
+        }
+    }
+
+    fn release_journals(&mut self, job: &Job, changed: bool) {
+        for number in job.journals() {
+            self.subscribers.entry(number).and_modify(|subscriber| {
+                subscriber.journal.end_operation(changed, clock::now());
+                subscriber.wake_if_stirred();
+            });
+        }
+    }
+
+    fn act(&mut self, job: &Job, found: &Found, reader: &mut Reader) -> Result<(), Halt> {
+        match (job.action(), job.target) {
+            (Action::Move, Some(target)) => {
+                let [Some(source), Some(target)] = self.subscribers.get_disjoint_mut([&job.subscriber, &target]) else {
+                    return Err(deleted().into());
+                };
+                source.journal.move_to(&mut target.journal, found, &reader.get(found.sequence())?);
+            }
+            (Action::Discard, _) => self.journal(job.subscriber)?.discard(found, reader)?,
+            _ => self.journal(job.subscriber)?.requeue(found, job.force, reader)?,
+        }
+        Ok(())
+    }
+}
+
+impl Hub {
+    /// Returns how many entries it acted on.
+    pub async fn operate(self: &Arc<Self>, order: Order) -> Result<u64, Status> {
+        Filter::new(&order.filter)?;
+        let mut job =
+            Job { action: order.action as i32, force: order.force, filter: order.filter.clone(), ..Job::default() };
+        job.filter.set_state(order.state()?);
+        {
+            let mut tenant = self.lock();
+            job.subscriber = tenant.number_of(&order.subscriber)?;
+            job.target = order.target.map(|target| tenant.number_of(&target)).transpose()?;
+            if job.target == Some(job.subscriber) {
+                return Err(Status::invalid_argument("the target is the subscriber itself; name another one"));
+            }
+            let subscriber = tenant.subscriber(job.subscriber)?;
+            if order.action == Action::Replay && !subscriber.journal.keeps_delivered() {
+                return Err(Status::failed_precondition(format!(
+                    "the subscriber {} keeps no delivered events; set keep_delivered, to replay those from then on",
+                    subscriber.settings.name
+                )));
+            }
+            let last = subscriber.journal.last_offset();
+            if last < job.filter.first_offset.max(1) {
+                return Ok(0);
+            }
+            // A replay goes up to the present even if it has to wait for its turn, or it would end on an old state.
+            if order.action != Action::Replay {
+                job.filter.last_offset =
+                    if job.filter.last_offset == 0 { last } else { job.filter.last_offset.min(last) };
+            }
+        }
+        let (hub, turn) = (self.clone(), self.job_turn.clone().lock_owned().await);
+        let work = tokio::spawn(async move {
+            let _turn = turn;
+            hub.lock().hold_journals(&job);
+            match hub.begin(&job).await {
+                Ok(()) => hub.finish(&job).await,
+                Err(refusal) => {
+                    hub.lock().release_journals(&job, false);
+                    Err(refusal)
+                }
+            }
+        });
+        work.await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
+    pub(super) async fn resume_job(self: &Arc<Self>, job: Job) {
+        let (hub, turn) = (self.clone(), self.job_turn.clone().lock_owned().await);
+        hub.lock().hold_journals(&job);
+        tokio::spawn(async move {
+            let _turn = turn;
+            match hub.finish(&job).await {
+                Ok(count) => tracing::info!(action = ?job.action(), count, "finished an interrupted job"),
+                Err(status) => {
+                    tracing::warn!(action = ?job.action(), "an interrupted job ended early: {}", status.message())
+                }
+            }
+        });
+    }
+
+    /// Checks the job and logs it.
+    async fn begin(&self, job: &Job) -> Result<(), Status> {
+        let filter = Filter::new(&job.filter)?;
+        let mut moving = Load::default();
+        match (job.action(), job.target) {
+            (Action::Move, Some(target)) => moving = self.check_move(job, target, &filter).await?,
+            (Action::Redrive | Action::Replay, _) if !job.force => self.check_order(job, &filter).await?,
+            _ => {}
+        }
+        let mut tenant = self.lock();
+        self.check_running()?;
+        tenant.journal(job.subscriber)?;
+        if let Some(target) = job.target {
+            // Memory events are only looked for in the journals that they were routed to.
+            tenant.write_behind(&self.store, u64::MAX);
+            tenant.journal(target)?.reserve(moving.count);
+        }
+        tenant.set_with_edits(&self.store, Setting::BeginJob(Box::new(job.clone())), job.journals());
+        Ok(())
+    }
+
+    async fn check_order(&self, job: &Job, filter: &Filter) -> Result<(), Status> {
+        if self.lock().journal(job.subscriber)?.rules().ordering == Ordering::Unordered {
+            return Ok(());
+        }
+        // A redrive is endangered by what lies before its entries, and a replay by what lies after.
+        let (state, range) = match job.action() {
+            Action::Replay => (EntryState::Kept, (job.filter.first_offset, 0)),
+            _ => (EntryState::Dead, (0, job.filter.last_offset)),
+        };
+        let all =
+            EntryFilter { state: state as i32, first_offset: range.0, last_offset: range.1, ..EntryFilter::default() };
+        let mut check = OrderCheck::default();
+        self.scan(job, &Filter::new(&all)?, |_, found, reader| {
+            let Some(earlier) = check.see(found, filter.picks(found, reader)?, reader)? else { return Ok(()) };
+            let earlier = if earlier == 0 { "one of very many".to_owned() } else { format!("offset {earlier}") };
+            let (offset, remedy) = (found.offset, "widen the filter, or use force");
+            Err(Halt::Refused(Status::failed_precondition(match found.state() {
+                State::Kept => format!(
+                    "the replay would deliver {earlier} but not the later event of its record at offset {offset}, \
+                     and so end on an old state; {remedy}"
+                ),
+                _ => format!(
+                    "the redrive would deliver offset {offset} and leave an earlier dead letter of its record ({earlier}) behind; {remedy}"
+                ),
+            })))
+        })
+        .await
+    }
+
+    /// Returns what would be moved.
+    async fn check_move(&self, job: &Job, target: u64, filter: &Filter) -> Result<Load, Status> {
+        let mut load = Load::default();
+        self.scan(job, filter, |tenant, found, reader| {
+            let event = reader.get(found.sequence())?;
+            if !job.force && tenant.journal(target)?.latest_of(event.identity.name) > found.sequence() {
+                return Err(Halt::Refused(Status::failed_precondition(format!(
+                    "the target has had later events of the same name as the one at offset {}, which would come after them; \
+                     choose another target, or use force",
+                    found.offset
+                ))));
+            }
+            load.add(event.body.len() as u32);
+            Ok(())
+        })
+        .await?;
+        match self.lock().journal(target)?.overflow(load).filter(|_| load.count > 0) {
+            Some(overflow) => Err(Status::resource_exhausted(format!(
+                "the {} events do not fit the target's {overflow}; raise that limit, or move fewer",
+                load.count
+            ))),
+            None => Ok(load),
+        }
+    }
+
+    /// Does a job that has been logged, and lets its journals deliver again.
+    async fn finish(&self, job: &Job) -> Result<u64, Status> {
+        let mut count = 0;
+        let act = |tenant: &mut Tenant, found: &Found, reader: &mut Reader| {
+            tenant.act(job, found, reader)?;
+            count += 1;
+            if job.action() == Action::Replay && count == 1 {
+                tenant.journal(job.subscriber)?.recall();
+            }
+            Ok(())
+        };
+        let outcome = self.scan(job, &Filter::new(&job.filter)?, act).await;
+        if outcome.is_err() {
+            // The job stays in the log, for the next start.
+            self.check_running()?;
+        }
+        self.durably(|tenant| {
+            tenant.set(&self.store, Setting::EndJob(()));
+            Ok(())
+        })
+        .await?;
+        self.lock().release_journals(job, true);
+        self.finish_upkeep(job.subscriber, |journal| !journal.knows_holds()).await;
+        outcome.map(|()| count)
+    }
+
+    /// Visits the entries that `filter` picks. The edits of each step are logged together.
+    async fn scan(
+        &self,
+        job: &Job,
+        filter: &Filter,
+        mut visit: impl FnMut(&mut Tenant, &Found, &mut Reader) -> Result<(), Halt>,
+    ) -> Result<(), Status> {
+        let mut from = 0;
+        let mut step = |tenant: &mut Tenant, reader: &mut Reader| {
+            for _ in 0..STEP {
+                let Some(found) = filter.next_candidate(tenant.journal(job.subscriber)?, from) else {
+                    return Ok(Some(()));
+                };
+                if filter.picks(&found, reader)? {
+                    visit(tenant, &found, reader)?;
+                }
+                from = found.offset + 1;
+            }
+            Ok(None)
+        };
+        self.stepwise(|tenant, reader| {
+            let outcome = step(tenant, reader);
+            tenant.log_edits(&self.store, job.journals());
+            outcome
+        })
+        .await
+    }
+}

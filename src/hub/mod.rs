@@ -1,0 +1,158 @@
+//! A tenant at work: it accepts events, commits them with their routes, and dispatches its journals.
+//!
+//! All of a tenant's state is under one lock, which is never held across I/O on the log. A change is made in memory and
+//! appended to the log under that lock, so both have one order; its caller is answered once the append is durable.
+
+mod behind;
+mod catalog;
+mod changes;
+mod chores;
+mod clock;
+mod collect;
+mod consume;
+mod filter;
+mod ids;
+mod jobs;
+mod keys;
+mod producers;
+mod publish;
+mod reader;
+mod recovery;
+mod search;
+mod settings;
+mod staged;
+mod tail;
+mod tenant;
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, atomic::AtomicBool},
+};
+
+use bytes::Bytes;
+use changehub::proto::Projection;
+use tokio::{sync::watch, task::JoinSet};
+use tonic::Status;
+
+pub use self::{
+    changes::Action,
+    clock::timestamp,
+    consume::{Batch, Session},
+    jobs::Order,
+    publish::Publication,
+    search::{JournalEntry, Page},
+    settings::check_subscriber,
+    tail::Tailed,
+};
+use self::{changes::Setting, tenant::Tenant};
+use crate::{
+    event::{View, reshape},
+    fatal::Locking,
+    journal::DELIVERY_OVERHEAD,
+    store::Store,
+};
+
+/// An event as a reader gets it. The fields are those of the message `Delivery`.
+#[derive(Clone, Default, Debug)]
+pub struct Delivery {
+    pub offset: u64,
+    pub sequence: u64,
+    pub event: Bytes,
+    pub attempt: u32,
+    pub accepted_nanos: u64,
+    pub lease: u64,
+    pub journal: u64,
+    pub requeues: u32,
+}
+
+fn shaped(event: Bytes, view: View, projection: Option<&Projection>) -> Bytes {
+    if view == View::AsPublished && projection.is_none() {
+        return event;
+    }
+    let mut out = Vec::with_capacity(event.len());
+    reshape(&event, view, projection, &mut out);
+    out.into()
+}
+
+pub struct Hub {
+    tenant: Mutex<Tenant>,
+    store: Arc<Store>,
+    stopping: watch::Sender<bool>,
+    disk_is_low: AtomicBool,
+    /// Operators' jobs run one at a time.
+    job_turn: Arc<tokio::sync::Mutex<()>>,
+    background: Mutex<JoinSet<()>>,
+}
+
+impl Hub {
+    /// Opens the data folder and starts the hub's background work.
+    pub async fn open(folder: &Path, segment_bytes: u64) -> anyhow::Result<Arc<Self>> {
+        let (store, mut tenant) = recovery::recover(folder, segment_bytes)?;
+        let (store, unfinished) = (Arc::new(store), tenant.job.clone());
+        let started = tenant.start(&store);
+        store.until_durable(started).await;
+        let hub = Arc::new(Self {
+            tenant: Mutex::new(tenant),
+            store,
+            stopping: watch::Sender::new(false),
+            disk_is_low: AtomicBool::new(false),
+            job_turn: Arc::default(),
+            background: Mutex::default(),
+        });
+        hub.watch_disk();
+        if let Some(job) = unfinished {
+            hub.resume_job(job).await;
+        }
+        let mut background = hub.background.locked();
+        background.spawn(chores::keep_time(hub.clone()));
+        background.spawn(chores::keep_up(hub.clone()));
+        background.spawn(collect::run(hub.clone()));
+        drop(background);
+        Ok(hub)
+    }
+
+    /// Refuses new work and ends the streams.
+    pub fn begin_stop(&self) {
+        self.stopping.send_replace(true);
+    }
+
+    /// Makes everything durable, so that the next start has nothing to replay.
+    pub async fn finish_stop(self: &Arc<Self>) -> anyhow::Result<()> {
+        let background = std::mem::take(&mut *self.background.locked());
+        background.join_all().await;
+        {
+            let mut tenant = self.lock();
+            tenant.write_behind(&self.store, u64::MAX);
+            tenant.set(&self.store, Setting::Stopped(()));
+        }
+        self.checkpoint(false).await
+    }
+
+    /// Resolves once the hub is stopping, to what a caller is then told.
+    pub async fn stopped(&self) -> Status {
+        let _ = self.stopping.subscribe().wait_for(|&stopping| stopping).await;
+        stopping()
+    }
+
+    fn check_running(&self) -> Result<(), Status> {
+        if *self.stopping.borrow() { Err(stopping()) } else { Ok(()) }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Tenant> {
+        self.tenant.locked()
+    }
+
+    /// Makes a change under the lock, and returns once it and all before it are durable.
+    async fn durably<T>(&self, change: impl FnOnce(&mut Tenant) -> Result<T, Status>) -> Result<T, Status> {
+        let (result, ticket) = {
+            let mut tenant = self.lock();
+            (change(&mut tenant)?, tenant.last_ticket)
+        };
+        self.store.until_durable(ticket).await;
+        Ok(result)
+    }
+}
+
+fn stopping() -> Status {
+    Status::unavailable("the hub is stopping; try again once it is back")
+}

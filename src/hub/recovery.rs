@@ -1,0 +1,107 @@
+//! Rebuilding a tenant at a start: the table as of the checkpoint, and then the log after it.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Result, anyhow};
+use changehub::proto::{EventSpec, Persistence};
+use foldhash::HashSet;
+
+use super::{
+    behind::RUN_AHEAD,
+    changes::{Changes, Held, Setting},
+    ids::{self, Ids},
+    keys,
+    producers::Producers,
+    tenant::{Tenant, spec_key},
+};
+use crate::{
+    journal::Journal,
+    store::{Store, Ticket},
+};
+
+pub fn recover(folder: &Path, segment_bytes: u64) -> Result<(Store, Tenant)> {
+    let opening = Store::open(folder)?;
+    let table = opening.table.clone();
+    let head = keys::decode(&table.get(keys::TENANT).unwrap_or_default())?;
+    let mut tenant = Tenant::new(table.clone(), head, Producers::load(&table)?, Ids::load(&table)?);
+    for (_, record) in table.scan(keys::SUBSCRIBER, None) {
+        tenant.install(keys::decode(&record)?).map_err(anyhow::Error::msg)?;
+    }
+    for (_, spec) in table.scan(keys::SPEC, None) {
+        let spec: EventSpec = keys::decode(&spec)?;
+        tenant.specs.insert(spec_key(&spec.publisher, &spec.name), spec);
+    }
+    tenant.job = table.get(keys::JOB).map(|job| keys::decode(&job)).transpose()?;
+
+    let mut unwritten = BTreeMap::new();
+    let (store, highest_sequence) =
+        opening.replay(segment_bytes, |changes| tenant.replay(keys::decode(&changes)?, &mut unwritten))?;
+    tenant.head.last_sequence = tenant.head.last_sequence.max(highest_sequence);
+    tenant.forget(&store, &unwritten);
+    Ok((store, tenant))
+}
+
+impl Tenant {
+    /// `unwritten` gathers the memory events whose bodies have not reached the log, by sequence.
+    fn replay(&mut self, changes: Changes, unwritten: &mut BTreeMap<u64, Held>) -> Result<()> {
+        if let Some(request) = changes.request {
+            self.note_request(&request);
+            for share in &request.shares {
+                for &subscriber in &share.subscribers {
+                    self.logged_journal(subscriber)?.append(&share.arrivals, request.first_sequence, request.accepted);
+                }
+            }
+            unwritten
+                .extend(request.held.into_iter().map(|held| (request.first_sequence + u64::from(held.index), held)));
+        }
+        for edits in &changes.edits {
+            let journal = self.logged_journal(edits.subscriber)?;
+            edits.edits.iter().for_each(|edit| journal.replay(edit));
+        }
+        if let Some(setting) = changes.setting {
+            self.apply(setting).map_err(anyhow::Error::msg)?;
+        }
+        if changes.written_through > 0 {
+            *unwritten = unwritten.split_off(&(changes.written_through + 1));
+        }
+        Ok(())
+    }
+
+    fn logged_journal(&mut self, number: u64) -> Result<&mut Journal> {
+        let unknown =
+            || anyhow!("the log and the journals do not belong together; restore the data folder from a backup");
+        self.subscribers.get_mut(&number).map(|subscriber| &mut subscriber.journal).ok_or_else(unknown)
+    }
+
+    /// Takes the memory events that a crash lost out of the journals, and lets their ids be published again.
+    fn forget(&mut self, store: &Store, unwritten: &BTreeMap<u64, Held>) {
+        let (Some((&first, _)), Some((&last, _))) = (unwritten.first_key_value(), unwritten.last_key_value()) else {
+            return;
+        };
+        let mut lost_ids = HashSet::default();
+        for subscriber in self.subscribers.values_mut() {
+            subscriber.journal.forget(&(first..=last), |sequence| {
+                let held = unwritten.get(&sequence)?;
+                lost_ids.extend(ids::each(&held.id));
+                Some(held.size)
+            });
+        }
+        self.ids.take_back(&lost_ids);
+        let changes = Changes {
+            edits: self.drain_edits(self.names.values().copied().collect::<Vec<_>>()),
+            written_through: last,
+            ..Changes::default()
+        };
+        self.log(store, &changes);
+    }
+
+    /// Logs the start. Nothing may be served before the returned ticket is durable.
+    pub(super) fn start(&mut self, store: &Store) -> Ticket {
+        let ran_ahead = self.head.running && self.specs.values().any(|spec| spec.persistence() == Persistence::Memory);
+        self.set(store, Setting::Started(if ran_ahead { RUN_AHEAD } else { 0 }));
+        self.next_lease = self.head.lease_limit.max(1);
+        self.reserve_leases(store);
+        self.release_all();
+        self.last_ticket
+    }
+}

@@ -1,0 +1,108 @@
+//! A routed request, made ready for the log as far as that can be done outside the lock.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{
+    changes::{Held, Share},
+    tail::is_tail,
+};
+use crate::{
+    journal::{Arrival, Arrivals, Millis},
+    routing::{Pick, Prepared, PreparedEvent, Route},
+    store::{Draft, Drafter},
+};
+
+fn ttl(event: &PreparedEvent) -> Option<Millis> {
+    event.ttl.map(|ttl| ttl.as_nanos().div_ceil(1_000_000) as u64)
+}
+
+/// A request's events and routes, less its duplicates.
+#[derive(Clone, Copy)]
+pub struct Routed<'a> {
+    pub prepared: &'a Prepared,
+    /// By index. Empty if there are none.
+    pub duplicates: &'a [bool],
+}
+
+impl<'a> Routed<'a> {
+    pub fn is_new(self, index: usize) -> bool {
+        self.duplicates.get(index) != Some(&true)
+    }
+
+    pub fn journal_routes(self) -> impl Iterator<Item = &'a Route> {
+        self.prepared.routes.iter().filter(|route| !is_tail(route.target))
+    }
+
+    pub fn arrivals(self, route: &'a Route) -> impl Iterator<Item = Arrival> + Clone {
+        route.picks.iter().filter(move |pick| self.is_new(pick.index as usize)).map(
+            |&Pick { index, priority, view }| {
+                let event = &self.prepared.events[index as usize];
+                Arrival {
+                    index,
+                    priority,
+                    view,
+                    size: event.bytes.len() as u32,
+                    identity: event.identity,
+                    ttl: ttl(event),
+                }
+            },
+        )
+    }
+}
+
+pub struct Staged {
+    pub durable: Vec<Draft>,
+    pub memory: Vec<Draft>,
+    pub held: Vec<Held>,
+    pub shares: Vec<Share>,
+    /// Each journal route's place in `shares`.
+    pub share_of_route: Vec<usize>,
+    pub routed: u32,
+    /// All of its events are memory events, so nobody waits for the disk.
+    pub in_memory: bool,
+}
+
+impl Staged {
+    pub fn new(routed: Routed) -> Self {
+        let events = &routed.prepared.events;
+        let mut wanted = vec![false; events.len()];
+        let (mut shares, mut share_of_route) = (Vec::new(), Vec::new());
+        let mut known: HashMap<*const Pick, usize> = HashMap::default();
+        for route in routed.journal_routes() {
+            let share = *known.entry(Arc::as_ptr(&route.picks).cast()).or_insert_with(|| {
+                let arrivals =
+                    Arrivals::new(routed.arrivals(route).inspect(|arrival| wanted[arrival.index as usize] = true));
+                shares.push(Share { subscribers: Vec::new(), arrivals });
+                shares.len() - 1
+            });
+            shares[share].subscribers.push(route.target);
+            share_of_route.push(share);
+        }
+
+        let wanted_events = |memory| {
+            let events = (0..).zip(events).zip(&wanted);
+            events.filter(move |((_, event), wanted)| **wanted && event.memory == memory).map(|(event, _)| event)
+        };
+        let drafts = |memory| {
+            let mut drafter = Drafter::for_events(wanted_events(memory).map(|(_, event)| event.bytes.len()));
+            wanted_events(memory)
+                .for_each(|(index, event)| drafter.push(index, event.identity, ttl(event), &event.bytes));
+            drafter.finish()
+        };
+        let held = wanted_events(true).map(|(index, event)| {
+            let id = event.id.map(|id| id.to_le_bytes().to_vec()).unwrap_or_default();
+            Held { index, size: event.bytes.len() as u32, id }
+        });
+        Self {
+            durable: drafts(false),
+            memory: drafts(true),
+            held: held.collect(),
+            shares,
+            share_of_route,
+            routed: wanted.iter().filter(|&&wanted| wanted).count() as u32,
+            in_memory: !events.is_empty() && events.iter().all(|event| event.memory),
+        }
+    }
+}

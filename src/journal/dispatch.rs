@@ -1,0 +1,267 @@
+//! Handing entries to a consumer.
+
+use super::{
+    ConsumerId, Events, Journal, Millis, Missing, NEVER, Now, Ordering, STEP, State, Stored,
+    consumer::Lease,
+    schedule::{Claim, Source, Stop},
+};
+use crate::event::View;
+
+/// What a delivery takes in a response beside its event, at most.
+pub const DELIVERY_OVERHEAD: usize = 96;
+
+/// How much one response may hold. It always has room for one event.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub events: usize,
+    pub bytes: usize,
+    /// The response has events already, from an earlier take.
+    pub continued: bool,
+}
+
+impl Budget {
+    pub fn spend(&mut self, handout: &Handout) {
+        self.events -= 1;
+        self.bytes = self.bytes.saturating_sub(handout.event.body.len() + DELIVERY_OVERHEAD);
+        self.continued = true;
+    }
+}
+
+#[derive(Debug)]
+pub struct Handout {
+    pub offset: u64,
+    pub sequence: u64,
+    pub lease: u64,
+    pub attempt: u32,
+    pub requeues: u32,
+    pub view: View,
+    pub event: Stored,
+}
+
+/// What the caller does before it takes again.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Next {
+    Again,
+    Load(Missing),
+    /// Waits until the journal is stirred or the steady clock shows `until`; with `for_durable`, also until more
+    /// events are released.
+    Wait {
+        until: Option<Millis>,
+        for_durable: bool,
+    },
+    End(Ended),
+}
+
+/// Why the hub ends a stream.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Ended {
+    Hung,
+    OrderingChanged,
+}
+
+#[derive(Debug)]
+pub struct Taken {
+    pub rewound: bool,
+    pub handouts: Vec<Handout>,
+    pub next: Next,
+}
+
+/// A token bucket that holds a twentieth of a second, in thousandths of a delivery.
+#[derive(Default)]
+pub struct RateLimit {
+    owed: u64,
+    since: Millis,
+}
+
+impl RateLimit {
+    /// How many deliveries may go now, or else when one may.
+    fn allowance(&mut self, rate: u64, now: Millis) -> Result<usize, Millis> {
+        self.owed = self.owed.saturating_sub((now - self.since).saturating_mul(rate));
+        self.since = now;
+        let size = (rate * 50).max(1000);
+        match size.saturating_sub(self.owed) / 1000 {
+            0 => Err(now + (self.owed + 1000 - size).div_ceil(rate)),
+            allowed => Ok(allowed as usize),
+        }
+    }
+}
+
+const UNTIL_STIRRED: Next = Next::Wait { until: None, for_durable: false };
+
+fn until(time: Millis) -> Next {
+    Next::Wait { until: Some(time), for_durable: false }
+}
+
+/// What taking needs from the hub.
+pub struct Supply<'a> {
+    pub events: &'a mut dyn Events,
+    /// The highest sequence that may be delivered.
+    pub released: u64,
+    pub next_lease: &'a mut u64,
+    pub now: Now,
+}
+
+impl Journal {
+    /// Leases to the consumer what it may have now.
+    pub fn take(&mut self, id: ConsumerId, budget: Budget, supply: &mut Supply) -> Taken {
+        let now = supply.now;
+        if id == ConsumerId::PULL {
+            self.health.last_pull = Some(now.steady);
+        }
+        let mut handouts = Vec::new();
+        let next = match self.allowance(id, budget, now) {
+            Ok(allowed) => {
+                self.hand_out(id, Budget { events: budget.events.min(allowed), ..budget }, supply, &mut handouts)
+            }
+            Err(next) => next,
+        };
+        if self.rules.max_rate > 0 {
+            self.rate.owed += 1000 * handouts.len() as u64;
+        }
+        if !handouts.is_empty() {
+            self.stirred |= std::mem::take(&mut self.yielded);
+        }
+        let deadline = now.steady + self.rules.ack_deadline;
+        let consumer = self.consumer(id);
+        consumer.start_deadline(deadline);
+        let rewound = std::mem::take(&mut consumer.rewound);
+        consumer.idle = handouts.is_empty() && !rewound;
+        Taken { rewound, handouts, next }
+    }
+
+    /// How many events the consumer may take now.
+    fn allowance(&mut self, id: ConsumerId, budget: Budget, now: Now) -> Result<usize, Next> {
+        let consumer = &self.consumers[&id];
+        if let Some(why) = consumer.ended {
+            return Err(Next::End(why));
+        }
+        if self.is_paused() || self.in_operation || !consumer.has_room() || (self.stands_by(id) && !budget.continued) {
+            return Err(UNTIL_STIRRED);
+        }
+        let shares_backoff = self.rules.ordering == Ordering::Ordered || id == ConsumerId::PULL;
+        let backoff = if shares_backoff { &self.backoff } else { &consumer.backoff };
+        if backoff.until > now.steady {
+            return Err(until(backoff.until));
+        }
+        if !self.read_holds() {
+            return Err(Next::Again);
+        }
+        match self.rules.max_rate {
+            _ if self.holds.full => Err(UNTIL_STIRRED),
+            0 => Ok(usize::MAX),
+            rate => self.rate.allowance(rate.into(), now.steady).map_err(until),
+        }
+    }
+
+    /// An ordered journal serves its oldest stream, or else Pull, one batch at a time.
+    pub(super) fn stands_by(&self, id: ConsumerId) -> bool {
+        self.rules.ordering == Ordering::Ordered
+            && (self.consumers[&ConsumerId::PULL].in_flight() > 0
+                || self.streams().next().is_some_and(|(active, _)| active != id))
+    }
+
+    /// How many more events the consumer may take before another one that waits has had its part.
+    fn share(&self, id: ConsumerId, now: Now) -> usize {
+        if self.rules.ordering == Ordering::Ordered || self.consumers.len() <= 2 || id == ConsumerId::PULL {
+            return usize::MAX;
+        }
+        let work = self.schedule.deliverable().map_or(self.depth(), |ready| ready + self.in_flight());
+        let part = (work as usize).div_ceil(self.streams().count().max(1));
+        let someone_waits = self.streams().any(|(other, consumer)| {
+            let able = consumer.has_room() && consumer.backoff.until <= now.steady;
+            other != id && consumer.idle && able && consumer.in_flight() < part
+        });
+        if someone_waits { part.saturating_sub(self.consumers[&id].in_flight()) } else { usize::MAX }
+    }
+
+    fn hand_out(&mut self, id: ConsumerId, budget: Budget, supply: &mut Supply, handouts: &mut Vec<Handout>) -> Next {
+        let now = supply.now;
+        let (released, last_offset) = (supply.released, self.head.last_offset);
+        let mut source = Source { pages: &mut self.pages, events: supply.events, last_offset, released };
+        if let Err(stop) = self.schedule.prepare(&mut source, now.steady) {
+            return self.next_after(stop);
+        }
+        let share = self.share(id, now);
+        if share == 0 {
+            // The other one may be asleep, if it has not been told of all that is ready.
+            self.stirred |= !std::mem::replace(&mut self.yielded, true);
+            let until = self.schedule.first_parked().map(|(due, _)| due);
+            return Next::Wait { until, for_durable: true };
+        }
+        let deadline = if id == ConsumerId::PULL { now.steady + self.rules.ack_deadline } else { NEVER };
+        let (mut bytes, mut passed_over) = (0, 0);
+        while handouts.len() < budget.events.min(share) && passed_over < STEP && !self.holds.full {
+            let mut source = Source { pages: &mut self.pages, events: supply.events, last_offset, released };
+            let claim = match self.schedule.next(&mut source) {
+                Ok(claim) => claim,
+                Err(stop) => return self.next_after(stop),
+            };
+            let mut handout = match self.examine(claim, supply) {
+                Ok(Some(handout)) => handout,
+                Ok(None) => {
+                    passed_over += 1;
+                    continue;
+                }
+                Err(missing) => {
+                    self.schedule.put_back(claim);
+                    return Next::Load(missing);
+                }
+            };
+            let size = handout.event.size();
+            bytes += size as usize + DELIVERY_OVERHEAD;
+            let consumer = self.consumer(id);
+            let fits_window = consumer.has_room_for(size);
+            if !fits_window || (bytes > budget.bytes && (budget.continued || !handouts.is_empty())) {
+                consumer.crammed = !fits_window;
+                self.schedule.put_back(claim);
+                self.stirred |= std::mem::take(&mut self.yielded);
+                return if fits_window { Next::Again } else { UNTIL_STIRRED };
+            }
+            handout.lease = *supply.next_lease;
+            *supply.next_lease += 1;
+            consumer.add(Lease {
+                id: handout.lease,
+                claim,
+                identity: handout.event.identity,
+                size,
+                deadline,
+                live: true,
+            });
+            self.schedule.delivered(size);
+            handouts.push(handout);
+        }
+        Next::Again
+    }
+
+    /// The entry as it would be delivered, unless it is not to be: then the claim is dealt with.
+    fn examine(&mut self, claim: Claim, supply: &mut Supply) -> Result<Option<Handout>, Missing> {
+        let (offset, now) = (claim.offset, supply.now);
+        let Some(entry) = self.pages.get(offset).filter(|entry| entry.state == State::Waiting) else {
+            self.schedule.finish(claim);
+            return Ok(None);
+        };
+        let (failures, wait) = self.pages.note(offset).map_or((0, 0), |note| (note.failures, note.wait_left(now)));
+        if wait > 0 && !claim.waited {
+            self.schedule.park(claim, now.steady + wait);
+            return Ok(None);
+        }
+        let event = supply.events.get(entry.sequence)?;
+        if self.expire(offset, &event, now) || self.follow(offset, event.identity, event.size(), now) {
+            self.schedule.finish(claim);
+            return Ok(None);
+        }
+        let (sequence, requeues, view) = (entry.sequence, entry.requeues, entry.view);
+        Ok(Some(Handout { offset, sequence, lease: 0, attempt: failures.saturating_add(1), requeues, view, event }))
+    }
+
+    fn next_after(&mut self, stop: Stop) -> Next {
+        match stop {
+            Stop::Tired => Next::Again,
+            Stop::Missing(missing) => Next::Load(missing),
+            Stop::Empty | Stop::NotDurable => Next::Wait {
+                until: self.schedule.first_parked().map(|(due, _)| due),
+                for_durable: stop == Stop::NotDurable,
+            },
+        }
+    }
+}

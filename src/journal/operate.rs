@@ -1,0 +1,156 @@
+//! What an operator does to a journal: search it, and discard, redrive, replay and move its entries.
+//!
+//! The hub drives a job in bounded steps, between `begin_operation` and `end_operation`.
+
+use super::{
+    Events, Journal, Millis, Missing, Now, Ordering, State, Stored,
+    edit::{Fate, Kind},
+    entry::{Entry, Grave},
+    holds::{Footprint, Holds},
+    pages::ANY_PRIORITY,
+};
+use crate::event::{Identity, Scope, View};
+
+/// An entry as an operator sees it.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub offset: u64,
+    /// The latest failure's reason and time.
+    pub failure: Option<(String, Millis)>,
+    pub attempt: u32,
+    entry: Entry,
+    grave: Option<Grave>,
+}
+
+impl Found {
+    pub fn sequence(&self) -> u64 {
+        self.entry.sequence
+    }
+
+    pub fn state(&self) -> State {
+        self.entry.state
+    }
+
+    pub fn requeues(&self) -> u32 {
+        self.entry.requeues
+    }
+
+    pub fn view(&self) -> View {
+        self.entry.view
+    }
+
+    /// The event's identity and size. A dead letter knows them itself.
+    fn facts(&self, events: &mut dyn Events) -> Result<(Identity, u32), Missing> {
+        match self.grave {
+            Some(grave) => Ok((grave.identity(), grave.size)),
+            None => events.get(self.entry.sequence).map(|event| (event.identity, event.size())),
+        }
+    }
+}
+
+/// Finds out whether a redrive or a replay could put a record's older event after a newer one. It is shown all the dead
+/// letters or all the kept entries, in order.
+#[derive(Default)]
+pub struct OrderCheck {
+    /// The dead letters that a redrive leaves behind, or the entries that a replay takes.
+    footprint: Footprint,
+    full: bool,
+}
+
+impl OrderCheck {
+    /// Returns the offset of an entry that would be delivered after this later one of its record. 0 stands for one
+    /// among more records than the check can tell apart.
+    pub fn see(&mut self, found: &Found, chosen: bool, events: &mut dyn Events) -> Result<Option<u64>, Missing> {
+        let (mut identity, _) = found.facts(events)?;
+        let replay = found.state() == State::Kept;
+        if replay && identity.scope == Scope::Keyless {
+            identity.scope = Scope::Record;
+        }
+        let earlier = self.footprint.earlier(found.offset, identity).or(self.full.then_some(0));
+        if chosen != replay {
+            return Ok(earlier);
+        }
+        // A follower of nothing that stays behind is released with the rest.
+        if earlier.is_some() || !found.grave.is_some_and(|grave| grave.follower) {
+            self.full |= !self.footprint.add(found.offset, identity);
+        }
+        Ok(None)
+    }
+}
+
+impl Journal {
+    /// The first entry from `from` on that is in one of `states`.
+    pub fn find(&mut self, from: u64, states: &[State]) -> Option<Found> {
+        let (offset, entry) = self.pages.next(from, states, ANY_PRIORITY)?;
+        let note = self.pages.note(offset);
+        Some(Found {
+            offset,
+            failure: note.filter(|note| !note.reason.is_empty()).map(|note| (note.reason.clone(), note.failed_at)),
+            attempt: note.map_or(0, |note| note.failures).saturating_add(1),
+            entry,
+            grave: note.and_then(|note| note.grave),
+        })
+    }
+
+    /// Stops delivery and upkeep, so that a job's entries stay as they are and nothing is delivered from its midst.
+    pub fn begin_operation(&mut self) {
+        self.in_operation = true;
+    }
+
+    /// `changed` tells whether the job got as far as changing anything.
+    pub fn end_operation(&mut self, changed: bool, now: Now) {
+        self.in_operation = false;
+        self.stirred = true;
+        if !changed {
+            return;
+        }
+        let mut gone = self.offsets_in_flight();
+        gone.retain(|&offset| !self.is_waiting(offset));
+        for id in self.consumer_ids() {
+            self.end_leases(id, |lease| gone.contains(&lease.claim.offset));
+            let deadline = now.steady + self.rules.ack_deadline;
+            self.consumer(id).start_deadline(deadline);
+        }
+        self.holds = Holds::unknown();
+        self.reschedule();
+        self.health.note_depth(self.depth());
+    }
+
+    pub fn discard(&mut self, found: &Found, events: &mut dyn Events) -> Result<(), Missing> {
+        let size = if found.state() == State::Waiting { found.facts(events)?.1 } else { 0 };
+        self.change(found.offset, Fate::Discarded, size);
+        Ok(())
+    }
+
+    /// Puts a dead letter or a kept entry back at its own offset. `forced` lets it pass its record's dead letters.
+    pub fn requeue(&mut self, found: &Found, forced: bool, events: &mut dyn Events) -> Result<(), Missing> {
+        let (_, size) = found.facts(events)?;
+        self.change(found.offset, if forced { Fate::Forced } else { Fate::Requeued }, size);
+        Ok(())
+    }
+
+    /// Takes back all that is in flight, ahead of a replay. It comes again after the replayed events, and with a new
+    /// `requeues`, or a consumer that had it would skip it and end on an old state.
+    pub fn recall(&mut self) {
+        let mut offsets: Vec<_> = self.offsets_in_flight().into_iter().collect();
+        offsets.sort_unstable();
+        offsets.into_iter().for_each(|offset| self.change(offset, Fate::Requeued, 0));
+        for id in self.consumer_ids() {
+            if self.rules.ordering == Ordering::Ordered && self.consumers[&id].in_flight() > 0 {
+                self.rewind(id);
+            }
+            self.end_leases(id, |_| true);
+        }
+    }
+
+    /// Sets offsets aside for a move, so that events published meanwhile come after all of it.
+    pub fn reserve(&mut self, count: u64) {
+        self.edit(Kind::Reserve(count));
+    }
+
+    /// Moves a waiting entry to the next offset that `target` has reserved. Both journals' edits are logged together.
+    pub fn move_to(&mut self, target: &mut Self, found: &Found, event: &Stored) {
+        self.change(found.offset, Fate::Moved, event.size());
+        target.insert(found.entry, event);
+    }
+}

@@ -1,0 +1,169 @@
+//! What a consumer's settlement does.
+
+use changehub::proto::{Failure, FailureAction, Settlement};
+
+use super::{
+    Alarm, ConsumerId, Journal, Millis, NEVER, Now, Ordering, State, alarm, consumer::Lease, edit::Fate,
+    entry::shortened, millis,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(super) enum Blame {
+    Retry,
+    Reject,
+    Unavailable,
+    /// A missed deadline of a consumer that may be hung: it counts, but brings on no failure action.
+    Suspected,
+}
+
+impl Journal {
+    /// Applies a settlement, and returns the leases in it that had ended.
+    pub fn settle(&mut self, id: ConsumerId, settlement: &Settlement, now: Now) -> Vec<u64> {
+        let ordered = self.rules.ordering == Ordering::Ordered;
+        let deadline = now.steady + self.rules.ack_deadline;
+        let mut ignored = Vec::new();
+        let mut failures: Vec<(&Failure, Blame)> = (settlement.reject.iter().map(|failure| (failure, Blame::Reject)))
+            .chain(settlement.retry.iter().map(|failure| (failure, Blame::Retry)))
+            .chain(settlement.unavailable.iter().map(|failure| (failure, Blame::Unavailable)))
+            .collect();
+        failures.sort_by_key(|(failure, _)| failure.lease);
+
+        let consumer = self.consumer(id);
+        consumer.heard = true;
+        consumer.miss = None;
+        for &lease in &settlement.extend {
+            match consumer.find(lease) {
+                Some(lease) if lease.deadline != NEVER => lease.deadline = deadline,
+                Some(_) => {}
+                None => ignored.push(lease),
+            }
+        }
+        let through = consumer.find(settlement.ack_through).map_or(0, |lease| lease.id);
+
+        // Failures end their leases first, so that no acknowledgement covers them.
+        let mut failed = Vec::new();
+        for &(failure, blame) in &failures {
+            let Some(lease) = self.consumer(id).end(failure.lease) else {
+                ignored.push(failure.lease);
+                continue;
+            };
+            failed.push((lease, failure, blame));
+            if ordered {
+                self.end_leases(id, |later| later.id > lease.id);
+            }
+        }
+
+        let mut acknowledged = Vec::new();
+        let consumer = self.consumer(id);
+        for &lease in &settlement.ack {
+            match consumer.end(lease) {
+                Some(lease) => acknowledged.push(lease),
+                None => ignored.push(lease),
+            }
+        }
+        while let Some(oldest) = consumer.oldest().map(|oldest| oldest.id).filter(|&oldest| oldest <= through) {
+            acknowledged.extend(consumer.end(oldest));
+        }
+        if !acknowledged.is_empty() {
+            consumer.backoff.recover(now);
+            self.backoff.recover(now);
+            self.finish_acknowledged(&acknowledged, now);
+        }
+
+        for (lease, failure, blame) in failed {
+            self.fail(id, lease, blame, &failure.reason, millis(failure.delay), now);
+        }
+        // The consumer drops deliveries until it hears of the rewind, so even a late report gets one.
+        if ordered && !failures.is_empty() {
+            self.rewind(id);
+        }
+        self.consumer(id).start_deadline(deadline);
+        self.stirred = true;
+        ignored
+    }
+
+    fn finish_acknowledged(&mut self, leases: &[Lease], now: Now) {
+        // Only an operator's job takes entries from under their leases.
+        let checked = self.in_operation;
+        for run in leases.chunk_by(|lease, next| !checked && lease.claim.offset + 1 == next.claim.offset) {
+            let first = run[0].claim.offset;
+            if !checked || self.is_waiting(first) {
+                let bytes = run.iter().map(|lease| u64::from(lease.size)).sum();
+                self.acknowledge(first..first + run.len() as u64, bytes, now);
+            }
+            run.iter().for_each(|lease| self.schedule.finish(lease.claim));
+        }
+    }
+
+    /// Starts an ordered stream again from its oldest unsettled event. Pull keeps the leases before a failure.
+    pub(super) fn rewind(&mut self, id: ConsumerId) {
+        if id != ConsumerId::PULL {
+            self.end_leases(id, |_| true);
+            self.consumer(id).rewound = true;
+        }
+    }
+
+    pub(super) fn is_waiting(&mut self, offset: u64) -> bool {
+        self.pages.get(offset).is_some_and(|entry| entry.state == State::Waiting)
+    }
+
+    /// Deals with a lease that has ended in failure.
+    pub(super) fn fail(
+        &mut self,
+        id: ConsumerId,
+        lease: Lease,
+        blame: Blame,
+        reason: &str,
+        delay: Option<Millis>,
+        now: Now,
+    ) {
+        let (offset, claim) = (lease.claim.offset, super::schedule::Claim { waited: false, ..lease.claim });
+        if !self.is_waiting(offset) {
+            return self.schedule.finish(claim);
+        }
+        let reason = if reason.is_empty() { "the consumer gave no reason" } else { shortened(reason) };
+        if blame == Blame::Unavailable {
+            let rules = self.rules.clone();
+            let shared = rules.ordering == Ordering::Ordered || id == ConsumerId::PULL;
+            let backoff = if shared { &mut self.backoff } else { &mut self.consumer(id).backoff };
+            backoff.start(reason, delay, &rules, now);
+            return match delay {
+                Some(delay) => self.schedule.park(claim, now.steady + delay),
+                None => self.schedule.put_back(claim),
+            };
+        }
+
+        let mut note = self.pages.note(offset).cloned().unwrap_or_default();
+        note.fail(reason, now);
+        note.failures = note.failures.saturating_add(1);
+        let exhausted = blame == Blame::Reject || (blame == Blame::Retry && note.failures >= self.rules.max_attempts);
+        if !exhausted {
+            note.wait = delay.unwrap_or(self.rules.wait_after(note.failures));
+        }
+        let wait = note.wait;
+        self.annotate(offset, note);
+        match self.rules.on_failure {
+            _ if !exhausted && wait > 0 => self.schedule.park(claim, now.steady + wait),
+            _ if !exhausted => self.schedule.put_back(claim),
+            FailureAction::Unspecified | FailureAction::DeadLetter => {
+                self.bury(offset, lease.identity, lease.size, reason, now);
+                self.schedule.finish(claim);
+            }
+            FailureAction::Discard => {
+                self.change(offset, Fate::Discarded, lease.size);
+                self.schedule.finish(claim);
+            }
+            action @ (FailureAction::Pause | FailureAction::PauseAll) => {
+                let why = format!("the event at offset {offset} failed ({reason})");
+                if !self.is_paused() && !alarm::is_notice(lease.identity) {
+                    self.alarms.raise(Alarm::Paused, 1, || format!("paused, since {why}"));
+                }
+                self.pause(&why);
+                if action == FailureAction::PauseAll {
+                    self.alarms.pause_all = Some(why);
+                }
+                self.schedule.put_back(claim);
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What a journal does without a consumer: it expires events, drops kept ones, and finds dead letters' followers.
+
+use std::ops::Range;
+
+use super::{
+    Alarm, Events, Journal, Millis, Missing, NEVER, Now, Ordering, Rules, STEP, State, Stored, alarm,
+    edit::Fate,
+    pages::{Earliest, Summary},
+};
+
+/// The least time between two sweeps, since each reads the pages in which something is due.
+const SWEEP_REST: Millis = 250;
+
+#[derive(Default)]
+pub struct Upkeep {
+    /// Nothing is due before this wall time.
+    next_sweep: Millis,
+    resting_until: Millis,
+    sweep: Option<Sweep>,
+    /// Where to look for followers. Those further on are found when their turn comes.
+    followers: Option<Range<u64>>,
+}
+
+#[derive(Clone)]
+struct Sweep {
+    /// What is left of the page under way.
+    offsets: Range<u64>,
+    earliest: Earliest,
+}
+
+impl Upkeep {
+    pub fn sweep_by(&mut self, time: Millis) {
+        self.next_sweep = self.next_sweep.min(time);
+    }
+
+    /// Entries or rules have changed under the sweep, which starts again.
+    pub fn sweep_soon(&mut self) {
+        self.next_sweep = 0;
+        self.sweep = None;
+    }
+
+    pub fn seek_followers(&mut self, offset: u64) {
+        let start = self.followers.as_ref().map_or(offset, |followers| followers.start.min(offset));
+        self.followers = Some(start..start + STEP as u64);
+    }
+}
+
+/// The earliest that something in a page may be due.
+fn due(summary: &Summary, rules: &Rules) -> Millis {
+    let Earliest { accepted, expires, kept } = summary.earliest;
+    let waiting = expires.min(accepted.saturating_add(rules.max_age));
+    let kept = if rules.keep_delivered == 0 { 0 } else { kept.saturating_add(rules.keep_delivered) };
+    let due_if = |state, time| if summary.count(state) > 0 { time } else { NEVER };
+    due_if(State::Waiting, waiting).min(due_if(State::Kept, kept))
+}
+
+impl Journal {
+    pub fn needs_upkeep(&self, now: Now) -> bool {
+        !self.in_operation && (!self.knows_holds() || self.seeks_followers() || self.needs_sweep(now))
+    }
+
+    pub fn seeks_followers(&self) -> bool {
+        self.upkeep.followers.is_some()
+    }
+
+    pub fn knows_holds(&self) -> bool {
+        self.holds.is_known()
+    }
+
+    fn needs_sweep(&self, now: Now) -> bool {
+        let upkeep = &self.upkeep;
+        upkeep.sweep.is_some() || (upkeep.next_sweep <= now.wall && upkeep.resting_until <= now.steady)
+    }
+
+    /// Does a bounded part of what `needs_upkeep` asks for.
+    pub fn keep_up(&mut self, events: &mut dyn Events, now: Now) -> Result<(), Missing> {
+        if self.in_operation || !self.read_holds() {
+            return Ok(());
+        }
+        self.find_followers(events, now)?;
+        if self.needs_sweep(now) { self.sweep(events, now) } else { Ok(()) }
+    }
+
+    /// Removes a waiting event if its time is up.
+    pub(super) fn expire(&mut self, offset: u64, event: &Stored, now: Now) -> bool {
+        let too_old = event.accepted().saturating_add(self.rules.max_age) <= now.wall;
+        if !too_old && event.expires.is_none_or(|expires| now.wall < expires) {
+            return false;
+        }
+        self.change(offset, Fate::Expired, event.size());
+        if !alarm::is_notice(event.identity) {
+            let limit = if too_old { "the subscriber's max_age" } else { "their ttl" };
+            self.alarms.add_to(Alarm::Expired, || format!("events expired undelivered, past {limit}"));
+        }
+        true
+    }
+
+    fn find_followers(&mut self, events: &mut dyn Events, now: Now) -> Result<(), Missing> {
+        let Some(mut offsets) = self.upkeep.followers.take() else { return Ok(()) };
+        if self.rules.ordering == Ordering::Unordered {
+            return Ok(());
+        }
+        let in_flight = self.offsets_in_flight();
+        while let Some((offset, entry)) = self.pages.next_waiting(offsets.start).filter(|next| next.0 < offsets.end) {
+            if !in_flight.contains(&offset) {
+                let event =
+                    events.get(entry.sequence).inspect_err(|_| self.upkeep.followers = Some(offsets.clone()))?;
+                if self.follow(offset, event.identity, event.size(), now) {
+                    self.left_the_queue(offset);
+                }
+            }
+            offsets.start = offset + 1;
+        }
+        Ok(())
+    }
+
+    /// Sweeps one page in which something is due.
+    fn sweep(&mut self, events: &mut dyn Events, now: Now) -> Result<(), Missing> {
+        let mut sweep = self.upkeep.sweep.take().unwrap_or(Sweep { offsets: 0..0, earliest: Earliest::NONE });
+        if sweep.offsets.is_empty() {
+            let rules = &self.rules;
+            let Some(offsets) = self.pages.next_page(sweep.offsets.end, |page| due(page, rules) <= now.wall) else {
+                self.upkeep.next_sweep = self.pages.summaries().map(|page| due(page, rules)).min().unwrap_or(NEVER);
+                self.upkeep.resting_until = now.steady + SWEEP_REST;
+                return Ok(());
+            };
+            sweep = Sweep { offsets, earliest: Earliest::NONE };
+        }
+        let in_flight = self.offsets_in_flight();
+        // An entry that is acknowledged while the sweep waits for an event is kept from now on.
+        sweep.earliest.kept = sweep.earliest.kept.min(now.wall);
+        for offset in sweep.offsets.clone() {
+            let Some(entry) = self.pages.get(offset) else { continue };
+            let kept = Millis::from(entry.kept_at) * 1000;
+            match entry.state {
+                State::Kept if self.rules.keep_delivered == 0 || kept + self.rules.keep_delivered <= now.wall => {
+                    self.change(offset, Fate::Dropped, 0);
+                }
+                State::Kept => sweep.earliest.lower(Earliest { kept, ..Earliest::NONE }),
+                State::Waiting => {
+                    sweep.offsets.start = offset;
+                    let event = events.get(entry.sequence).inspect_err(|_| self.upkeep.sweep = Some(sweep.clone()))?;
+                    if !in_flight.contains(&offset) && self.expire(offset, &event, now) {
+                        self.left_the_queue(offset);
+                    } else {
+                        let expires = event.expires.unwrap_or(NEVER);
+                        sweep.earliest.lower(Earliest { accepted: event.accepted(), expires, kept: NEVER });
+                    }
+                }
+                State::Dead | State::Gone => {}
+            }
+        }
+        let end = sweep.offsets.end;
+        self.pages.set_earliest(end - 1, sweep.earliest);
+        self.upkeep.sweep = Some(Sweep { offsets: end..end, ..sweep });
+        Ok(())
+    }
+
+    /// Whatever waited behind the entry's retry need wait no longer.
+    fn left_the_queue(&mut self, offset: u64) {
+        self.schedule.wake(offset);
+        self.stirred = true;
+    }
+}

@@ -1,0 +1,120 @@
+//! The messages that carry events, read and written by hand so that an event stays the bytes that arrived.
+
+use bytes::{BufMut, Bytes};
+use prost::encoding::{self, DecodeContext, WireType, decode_key, encode_key, encode_varint, encoded_len_varint};
+use tonic::{Status, codec::EncodeBuf};
+
+use super::codec::{Incoming, Outgoing, not_protobuf};
+use crate::{
+    hub::{Batch, Delivery, JournalEntry, Page, Publication, Tailed, timestamp},
+    limits::REQUEST_EVENTS,
+};
+
+impl Incoming for Publication {
+    fn read(mut bytes: Bytes) -> Result<Self, Status> {
+        let mut request = Self::default();
+        while !bytes.is_empty() {
+            let (tag, wire_type) = decode_key(&mut bytes).map_err(not_protobuf)?;
+            let context = DecodeContext::default();
+            match tag {
+                1 if request.events.len() == REQUEST_EVENTS => {
+                    return Err(Status::resource_exhausted(format!(
+                        "the request is over the limit of {REQUEST_EVENTS} events; send fewer in each"
+                    )));
+                }
+                1 => {
+                    let mut event = Bytes::new();
+                    let read = encoding::bytes::merge(wire_type, &mut event, &mut bytes, context);
+                    read.map_err(|error| not_protobuf(format_args!("event {}: {error}", request.events.len())))?;
+                    request.events.push(event);
+                    Ok(())
+                }
+                2 => encoding::string::merge(wire_type, &mut request.producer_id, &mut bytes, context),
+                3 => encoding::uint64::merge(wire_type, &mut request.producer_sequence, &mut bytes, context),
+                // A later version's field may narrow who gets the events, so ignoring it could deliver them wrongly.
+                _ => {
+                    return Err(Status::invalid_argument(format!(
+                        "the request has a field {tag}, which this version does not know; upgrade the hub, or leave it unset"
+                    )));
+                }
+            }
+            .map_err(not_protobuf)?;
+        }
+        Ok(request)
+    }
+}
+
+fn put_number(tag: u32, number: u64, out: &mut impl BufMut) {
+    if number != 0 {
+        encoding::uint64::encode(tag, &number, out);
+    }
+}
+
+fn put_length(tag: u32, length: usize, out: &mut impl BufMut) {
+    encode_key(tag, WireType::LengthDelimited, out);
+    encode_varint(length as u64, out);
+}
+
+/// Writes a `Delivery` up to its event's bytes, which come last.
+fn put_head(delivery: &Delivery, out: &mut Vec<u8>) {
+    out.clear();
+    put_number(1, delivery.offset, out);
+    put_number(2, delivery.sequence, out);
+    put_number(4, delivery.attempt.into(), out);
+    encoding::message::encode(5, &timestamp(delivery.accepted_nanos), out);
+    put_number(6, delivery.lease, out);
+    if delivery.journal != 0 {
+        encoding::fixed64::encode(7, &delivery.journal, out);
+    }
+    put_number(8, delivery.requeues.into(), out);
+    put_length(3, delivery.event.len(), out);
+}
+
+/// Writes the field `deliveries = 1`.
+fn put_deliveries(deliveries: &[Delivery], out: &mut EncodeBuf) {
+    out.reserve(deliveries.iter().map(|delivery| delivery.event.len() + crate::journal::DELIVERY_OVERHEAD).sum());
+    let mut head = Vec::new();
+    for delivery in deliveries {
+        put_head(delivery, &mut head);
+        put_length(1, head.len() + delivery.event.len(), out);
+        out.put_slice(&head);
+        out.put_slice(&delivery.event);
+    }
+}
+
+/// A `SubscribeResponse`, or without `rewound` a `PullResponse`.
+impl Outgoing for Batch {
+    fn write(self, out: &mut EncodeBuf) {
+        put_deliveries(&self.deliveries, out);
+        put_number(2, self.rewound.into(), out);
+    }
+}
+
+/// A `TailResponse`.
+impl Outgoing for Tailed {
+    fn write(self, out: &mut EncodeBuf) {
+        put_deliveries(&self.deliveries, out);
+        put_number(2, self.skipped, out);
+    }
+}
+
+/// A `SearchJournalResponse`.
+impl Outgoing for Page {
+    fn write(self, out: &mut EncodeBuf) {
+        let mut head = Vec::new();
+        for JournalEntry { delivery, state, failure } in self.entries {
+            let mut rest = Vec::new();
+            put_number(2, state as u64, &mut rest);
+            if let Some((reason, time)) = failure {
+                encoding::string::encode(3, &reason, &mut rest);
+                encoding::message::encode(4, &time, &mut rest);
+            }
+            put_head(&delivery, &mut head);
+            let length = head.len() + delivery.event.len();
+            put_length(1, 1 + encoded_len_varint(length as u64) + length + rest.len(), out);
+            put_length(1, length, out);
+            [&head[..], &delivery.event, &rest].into_iter().for_each(|part| out.put_slice(part));
+        }
+        encoding::string::encode(2, &self.next_page_token, out);
+    }
+}

@@ -1,0 +1,109 @@
+//! The events in memory: recent ones for consumers that keep up, and stretches of the log for those that are behind.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Block, Ticket, Timing};
+use crate::limits::MIB;
+
+const RECENT_BYTES: usize = 32 * MIB;
+const LOADED_BYTES: usize = 32 * MIB;
+/// A stretch counts as at least this, which keeps their list short.
+const LEAST_LOADED_BYTES: usize = 64 << 10;
+/// An idle hub gives its memory back.
+const LIFETIME: Duration = Duration::from_secs(5);
+
+fn search<T>(blocks: &VecDeque<T>, block: impl Fn(&T) -> &Arc<Block>, sequence: u64) -> Option<Arc<Block>> {
+    let found = block(blocks.get(blocks.partition_point(|each| *block(each).sequences().end() < sequence))?);
+    found.find(sequence).map(|_| found.clone())
+}
+
+/// A stretch of the log that was read.
+pub struct Loaded {
+    blocks: VecDeque<Arc<Block>>,
+    memory: usize,
+}
+
+impl Loaded {
+    /// `read` is the size of the buffer that the blocks share.
+    pub(super) fn new(blocks: Vec<Block>, read: usize) -> Self {
+        let items: usize = blocks.iter().map(|block| size_of::<Block>() + size_of_val(block.items())).sum();
+        Self { blocks: blocks.into_iter().map(Arc::new).collect(), memory: (read + items).max(LEAST_LOADED_BYTES) }
+    }
+
+    pub fn block_with(&self, sequence: u64) -> Option<Arc<Block>> {
+        search(&self.blocks, |block| block, sequence)
+    }
+}
+
+struct Recent {
+    block: Arc<Block>,
+    ticket: Ticket,
+    since: Instant,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    /// By `Timing`.
+    recent: [VecDeque<Recent>; 2],
+    recent_bytes: usize,
+    /// Memory events that are not in the log. The hub bounds them.
+    held: VecDeque<Arc<Block>>,
+    /// Least recently used first.
+    loaded: VecDeque<(Arc<Loaded>, Instant)>,
+    loaded_bytes: usize,
+}
+
+impl Cache {
+    pub fn block_with(&mut self, sequence: u64) -> Option<Arc<Block>> {
+        let recent = self.recent.iter().find_map(|recent| search(recent, |recent| &recent.block, sequence));
+        recent.or_else(|| search(&self.held, |block| block, sequence)).or_else(|| {
+            let mut stretches = self.loaded.iter().enumerate().rev();
+            let (at, block) = stretches.find_map(|(at, (loaded, _))| Some((at, loaded.block_with(sequence)?)))?;
+            let (loaded, _) = self.loaded.remove(at)?;
+            self.loaded.push_back((loaded, Instant::now()));
+            Some(block)
+        })
+    }
+
+    pub fn add_recent(&mut self, timing: Timing, block: Arc<Block>, ticket: Ticket) {
+        self.recent_bytes += block.memory();
+        self.recent[timing as usize].push_back(Recent { block, ticket, since: Instant::now() });
+    }
+
+    pub fn add_loaded(&mut self, loaded: Arc<Loaded>) {
+        self.loaded_bytes += loaded.memory;
+        self.loaded.push_back((loaded, Instant::now()));
+    }
+
+    pub fn hold(&mut self, block: Arc<Block>) {
+        self.held.push_back(block);
+    }
+
+    pub fn release_through(&mut self, sequence: u64) {
+        self.held.drain(..self.held.partition_point(|block| *block.sequences().end() <= sequence));
+    }
+
+    /// Drops what is too much or too old. What is not `durable` stays, since it cannot be read from the log.
+    pub fn trim(&mut self, durable: Ticket) {
+        let now = Instant::now();
+        for recent in self.recent.iter_mut().rev() {
+            while let Some(oldest) = recent.front()
+                && oldest.ticket <= durable
+                && (self.recent_bytes > RECENT_BYTES || now - oldest.since > LIFETIME)
+            {
+                self.recent_bytes -= oldest.block.memory();
+                recent.pop_front();
+            }
+        }
+        while let Some((oldest, used)) = self.loaded.front()
+            && (self.loaded_bytes > LOADED_BYTES || now - *used > LIFETIME)
+        {
+            self.loaded_bytes -= oldest.memory;
+            self.loaded.pop_front();
+        }
+    }
+}

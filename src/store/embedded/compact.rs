@@ -1,0 +1,100 @@
+//! Giving a sealed segment's disk space back.
+
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+
+use super::{
+    Store,
+    segment::{self, Active, COMPACTED},
+};
+use crate::{fatal::Locking, store::Timing};
+
+const MOST_SPARES: usize = 4;
+/// A segment is rewritten if that leaves no more than this share of it.
+const WORTH_COMPACTING: f64 = 0.75;
+
+impl Store {
+    /// Removes a segment that nothing durable needs. With `reuse`, its file may serve as a later segment. Blocks.
+    pub fn remove(&self, number: u64, reuse: bool) -> Result<()> {
+        let (log, path) = (&self.log, self.log.folder.segment(number));
+        {
+            let _files = self.files.write();
+            log.indexes.locked().remove(&number);
+        }
+        let remove = || -> io::Result<()> {
+            let large = fs::metadata(&path)?.len() >= log.segment_bytes / 2;
+            if !(reuse && large && log.spares.locked().len() < MOST_SPARES) {
+                fs::remove_file(&path)?;
+                return log.folder.sync_log();
+            }
+            let spare = log.folder.scratch("spare", number);
+            fs::rename(&path, &spare)?;
+            // Its old name must be gone for good before it is overwritten.
+            log.folder.sync_log()?;
+            log.spares.locked().push(spare);
+            Ok(())
+        };
+        remove().with_context(|| format!("cannot remove {}", path.display()))
+    }
+
+    pub fn has_spares(&self) -> bool {
+        !self.log.spares.locked().is_empty()
+    }
+
+    /// Blocks.
+    pub fn drop_spares(&self) -> Result<()> {
+        let spares = std::mem::take(&mut *self.log.spares.locked());
+        spares
+            .iter()
+            .try_for_each(|spare| fs::remove_file(spare).with_context(|| format!("cannot remove {}", spare.display())))
+    }
+
+    /// Rewrites a segment with only the events that are `needed`, if that is worth it. Blocks.
+    pub fn compact(&self, number: u64, needed: impl Fn(u64) -> bool) -> Result<()> {
+        let folder = &self.log.folder;
+        let (path, scratch) = (folder.segment(number), folder.scratch("compact", number));
+        let Some(index) = self.log.indexes.locked().get(&number).cloned() else { return Ok(()) };
+        let spans = || {
+            let spans = |timing| index.spans(timing).iter().map(move |&span| (timing, span));
+            let spans = spans(Timing::OnAcceptance).chain(spans(Timing::Behind));
+            spans.map(|(timing, span)| anyhow::Ok((timing, segment::read_span(folder, index.id(), timing, span)?)))
+        };
+
+        let (mut all, mut left) = (0, 0);
+        for span in spans() {
+            for block in span?.1 {
+                for item in block.items() {
+                    all += u64::from(item.size);
+                    left += if needed(block.sequence_of(item)) { u64::from(item.size) } else { 0 };
+                }
+            }
+        }
+        if left == 0 {
+            return self.remove(number, false);
+        }
+        if left as f64 > all as f64 * WORTH_COMPACTING {
+            return Ok(());
+        }
+
+        let rewrite = || -> Result<()> {
+            let mut compacted = Active::begin(&scratch, number, COMPACTED)?;
+            for span in spans() {
+                let (timing, blocks) = span?;
+                blocks
+                    .iter()
+                    .filter_map(|block| block.only(&needed))
+                    .for_each(|block| compacted.stage_block(timing, &block));
+                compacted.write()?;
+            }
+            let index = compacted.seal()?;
+            let _files = self.files.write();
+            fs::rename(&scratch, &path)?;
+            self.log.indexes.locked().insert(number, index);
+            Ok(folder.sync_log()?)
+        };
+        rewrite()
+            .inspect_err(|_| drop(fs::remove_file(&scratch)))
+            .with_context(|| format!("cannot compact {}", path.display()))
+    }
+}

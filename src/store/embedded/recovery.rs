@@ -1,0 +1,119 @@
+//! Reading the log at a start: a torn last write is cut off, and damage anywhere else is refused.
+
+use std::{collections::BTreeMap, fs};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+
+use super::{
+    folder::Folder,
+    record::{self, Kind, SegmentId},
+    segment::{self, Active, COMPACTED, Index, Position, damage},
+};
+use crate::store::Block;
+
+pub struct Recovered {
+    pub indexes: BTreeMap<u64, Index>,
+    pub active: Active,
+    pub highest_sequence: u64,
+}
+
+pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes) -> Result<()>) -> Result<Recovered> {
+    let numbers = folder.segments()?;
+    let (old, replayed) = numbers.split_at(numbers.partition_point(|&number| number < checkpoint.segment));
+    let missing = |number| {
+        let file = folder.segment(number);
+        anyhow::anyhow!(
+            "{} is missing, or the journals are older than the log; restore the data folder from a backup",
+            file.display()
+        )
+    };
+    let last = replayed.last().copied().unwrap_or(checkpoint.segment);
+    if let Some(number) = (checkpoint.segment..=last).find(|number| replayed.binary_search(number).is_err()) {
+        return Err(missing(number));
+    }
+
+    let mut indexes = BTreeMap::new();
+    for &number in old {
+        let Some(index) = segment::read_ends(folder, number)?.index else {
+            bail!("the end of {} is damaged; restore the data folder from a backup", folder.segment(number).display());
+        };
+        indexes.insert(number, index);
+    }
+
+    // Nothing is written until all has been read, so that a folder which is refused stays as it was.
+    let mut unsealed = Vec::new();
+    for &number in replayed {
+        let path = folder.segment(number);
+        let ends = segment::read_ends(folder, number)?;
+        if ends.previous_end == COMPACTED {
+            bail!(
+                "the journals in {} are missing or older than the log; restore the data folder from a backup",
+                folder.table().display()
+            );
+        }
+        if number == last && ends.index.is_some() {
+            return Err(missing(number + 1));
+        }
+        let bytes = Bytes::from(fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?);
+        let from = if number == checkpoint.segment { checkpoint.offset as usize } else { 0 };
+        let (index, end) =
+            scan(ends.id, &bytes, from, &mut each).with_context(|| format!("cannot replay {}", path.display()))?;
+        let whole = match number == last {
+            true => !was_synced(ends.id, &bytes, end),
+            false => end == segment::read_ends(folder, number + 1)?.previous_end as usize,
+        };
+        if !whole || end < from {
+            return Err(damage(&path, end));
+        }
+        if ends.index.is_none() {
+            unsealed.push((path, index.clone(), end as u32));
+        }
+        indexes.insert(number, index);
+    }
+
+    // Each start begins a new segment, under a new salt: what lies past a torn end must never be read again.
+    let mut active = None;
+    for (path, index, end) in unsealed {
+        let is_last = index.id().number == last;
+        let segment = Active::resume(&path, index, end);
+        let sealed =
+            segment.and_then(
+                |segment| if is_last { segment.roll(folder, None).map(Some) } else { segment.seal().map(|_| None) },
+            );
+        active = sealed.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let active = active.ok_or_else(|| missing(last + 1))?;
+    indexes.insert(last + 1, active.index.clone());
+    let sequences = indexes.values().flat_map(Index::sequences);
+    Ok(Recovered { highest_sequence: sequences.map(|range| *range.end()).max().unwrap_or(0), indexes, active })
+}
+
+/// Indexes a segment's whole records and replays the changes from `from` on. Returns where the records end.
+fn scan(
+    id: SegmentId,
+    bytes: &Bytes,
+    from: usize,
+    each: &mut impl FnMut(Bytes) -> Result<()>,
+) -> Result<(Index, usize)> {
+    let (mut index, mut at) = (Index::new(id), 0);
+    while let Some(record) = record::read(id, bytes, 0, at).filter(|record| record.kind != Kind::Index) {
+        let body = bytes.slice(record.body.clone());
+        if let Some(timing) = record.kind.timing() {
+            let block = Block::decode(body).with_context(|| format!("the events at byte {at} cannot be read"))?;
+            index.add(timing, &block, at as u32, record.body.end as u32);
+        } else if record.kind == Kind::Changes && at >= from {
+            // A copy, so that nothing which is kept pins the whole segment.
+            each(Bytes::copy_from_slice(&body))?;
+        }
+        at = record.body.end;
+    }
+    Ok((index, at))
+}
+
+/// Whether a later record shows that the bytes at `position` had been synced. If so they are damaged, not torn.
+fn was_synced(id: SegmentId, bytes: &[u8], position: usize) -> bool {
+    memchr::memmem::find_iter(&bytes[position..], &id.salt.to_le_bytes())
+        .filter_map(|found| record::read(id, bytes, 0, position + found))
+        .any(|record| record.synced as usize > position)
+}

@@ -1,0 +1,275 @@
+//! One file of the log: a start record, events and changes, and once it is sealed, an index and that index's position.
+
+use std::{
+    fs::{self, File},
+    io::{self, IoSlice, Seek, SeekFrom, Write},
+    ops::RangeInclusive,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use prost::Message;
+
+use super::{
+    folder::Folder,
+    record::{self, HEADER_BYTES, Kind, SegmentId},
+};
+use crate::store::{Block, Timing, block::BLOCK_BYTES};
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Position {
+    #[prost(uint64, tag = "1")]
+    pub segment: u64,
+    #[prost(uint32, tag = "2")]
+    pub offset: u32,
+}
+
+/// A stretch of a segment that is read in one go, and the sequences of the events in it.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Span {
+    #[prost(uint64, tag = "1")]
+    first: u64,
+    #[prost(uint64, tag = "2")]
+    last: u64,
+    #[prost(uint32, tag = "3")]
+    pub start: u32,
+    #[prost(uint32, tag = "4")]
+    pub end: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Index {
+    #[prost(uint64, tag = "1")]
+    number: u64,
+    #[prost(fixed32, tag = "2")]
+    salt: u32,
+    #[prost(message, repeated, tag = "3")]
+    on_acceptance: Vec<Span>,
+    #[prost(message, repeated, tag = "4")]
+    behind: Vec<Span>,
+    #[prost(uint64, tag = "5")]
+    pub events: u64,
+}
+
+impl Index {
+    pub fn new(id: SegmentId) -> Self {
+        Self { number: id.number, salt: id.salt, ..Self::default() }
+    }
+
+    pub fn id(&self) -> SegmentId {
+        SegmentId { number: self.number, salt: self.salt }
+    }
+
+    pub fn spans(&self, timing: Timing) -> &[Span] {
+        match timing {
+            Timing::OnAcceptance => &self.on_acceptance,
+            Timing::Behind => &self.behind,
+        }
+    }
+
+    pub fn add(&mut self, timing: Timing, block: &Block, start: u32, end: u32) {
+        self.events += block.items().len() as u64;
+        let spans = match timing {
+            Timing::OnAcceptance => &mut self.on_acceptance,
+            Timing::Behind => &mut self.behind,
+        };
+        let (first, last) = block.sequences().into_inner();
+        match spans.last_mut() {
+            Some(span) if (end - span.start) as usize <= BLOCK_BYTES => (span.last, span.end) = (last, end),
+            _ => spans.push(Span { first, last, start, end }),
+        }
+    }
+
+    /// Becomes equal to `newer`, of which it is an earlier state, without copying all of it.
+    pub fn catch_up(&mut self, newer: &Self) {
+        (self.number, self.salt, self.events) = (newer.number, newer.salt, newer.events);
+        for (spans, newer) in [(&mut self.on_acceptance, &newer.on_acceptance), (&mut self.behind, &newer.behind)] {
+            spans.pop();
+            spans.extend_from_slice(&newer[spans.len()..]);
+        }
+    }
+
+    pub fn span_with(&self, timing: Timing, sequence: u64) -> Option<(SegmentId, Span)> {
+        let spans = self.spans(timing);
+        if spans.last()?.last < sequence {
+            return None;
+        }
+        let span = spans[spans.partition_point(|span| span.last < sequence)];
+        (span.first <= sequence).then_some((self.id(), span))
+    }
+
+    pub fn sequences(&self) -> Vec<RangeInclusive<u64>> {
+        let range = |spans: &[Span]| Some(spans.first()?.first..=spans.last()?.last);
+        [range(&self.on_acceptance), range(&self.behind)].into_iter().flatten().collect()
+    }
+}
+
+pub fn damage(file: &Path, position: usize) -> anyhow::Error {
+    anyhow!("{} is damaged at byte {position}; restore the data folder from a backup", file.display())
+}
+
+/// The start record of a segment that has only the events that were still needed, and no changes.
+pub const COMPACTED: u32 = u32::MAX;
+
+/// Reads a start record: the segment's id, and where the segment before it ends, or else `COMPACTED`.
+pub fn read_start(number: u64, bytes: &[u8]) -> Option<(SegmentId, u32)> {
+    let id = SegmentId { number, salt: record::field(bytes, 0)? };
+    let start = record::read(id, bytes, 0, 0).filter(|record| record.kind == Kind::Start)?;
+    Some((id, record::field(bytes, start.body.start)?))
+}
+
+fn read_at(file: &File, start: u64, end: u64) -> io::Result<Bytes> {
+    let mut bytes = vec![0; end.saturating_sub(start) as usize];
+    file.read_exact_at(&mut bytes, start)?;
+    Ok(bytes.into())
+}
+
+/// What a segment's two ends tell.
+pub struct Ends {
+    pub id: SegmentId,
+    pub previous_end: u32,
+    /// None unless it is sealed.
+    pub index: Option<Index>,
+}
+
+pub fn read_ends(folder: &Folder, number: u64) -> Result<Ends> {
+    let path = folder.segment(number);
+    let read = || -> io::Result<Option<Ends>> {
+        let file = File::open(&path)?;
+        let length = file.metadata()?.len();
+        let Some((id, previous_end)) = read_start(number, &read_at(&file, 0, Active::EMPTY.min(length))?) else {
+            return Ok(None);
+        };
+        let at = record::field(&read_at(&file, length - 4, length)?, 0).unwrap_or(0);
+        // In a segment that is not sealed, `at` is any number: look at the salt before reading all from there on.
+        let salt = read_at(&file, at.into(), length.min(u64::from(at) + 4))?;
+        let bytes =
+            if record::field(&salt, 0) == Some(id.salt) { read_at(&file, at.into(), length - 4)? } else { salt };
+        let record = record::read(id, &bytes, at, 0).filter(|record| record.kind == Kind::Index);
+        let index = record.and_then(|record| Index::decode(bytes.slice(record.body)).ok());
+        Ok(Some(Ends { id, previous_end, index }))
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))?.ok_or_else(|| damage(&path, 0))
+}
+
+pub fn read_span(folder: &Folder, id: SegmentId, timing: Timing, span: Span) -> Result<Vec<Block>> {
+    let path = folder.segment(id.number);
+    let bytes = File::open(&path)
+        .and_then(|file| read_at(&file, span.start.into(), span.end.into()))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let (mut at, mut blocks) = (0, Vec::new());
+    while at < bytes.len() {
+        let damaged = || damage(&path, span.start as usize + at);
+        let record = record::read(id, &bytes, span.start, at).ok_or_else(damaged)?;
+        if record.kind == Kind::of(timing) {
+            blocks.push(Block::decode(bytes.slice(record.body.clone())).ok_or_else(damaged)?);
+        }
+        at = record.body.end;
+    }
+    Ok(blocks)
+}
+
+/// A segment that is being written.
+pub struct Active {
+    file: File,
+    pub index: Index,
+    /// Where the next record goes, counting those that are staged.
+    pub end: u32,
+    synced: u32,
+    /// Each staged record's header, with the block's first part if it is events, and the rest of its body.
+    staged: Vec<(Vec<u8>, Bytes)>,
+}
+
+impl Active {
+    /// The size of a segment that has only its start record.
+    pub const EMPTY: u64 = HEADER_BYTES as u64 + 4;
+
+    /// The file gets its name only once it has a durable start record.
+    pub fn create(folder: &Folder, number: u64, previous_end: u32, spare: Option<PathBuf>) -> io::Result<Self> {
+        let path = spare.unwrap_or_else(|| folder.scratch("new", number));
+        let mut segment = Self::begin(&path, number, previous_end)?;
+        segment.sync()?;
+        fs::rename(path, folder.segment(number))?;
+        folder.sync_log()?;
+        Ok(segment)
+    }
+
+    pub fn begin(path: &Path, number: u64, previous_end: u32) -> io::Result<Self> {
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let index = Index::new(SegmentId { number, salt: fastrand::u32(1..) });
+        let mut segment = Self { file, index, end: 0, synced: 0, staged: Vec::new() };
+        segment.stage(Kind::Start, &previous_end.to_le_bytes(), Bytes::new());
+        Ok(segment)
+    }
+
+    /// Takes up a segment that a hub left unsealed, after its last whole record.
+    pub fn resume(path: &Path, index: Index, end: u32) -> io::Result<Self> {
+        let mut file = File::options().write(true).open(path)?;
+        file.seek(SeekFrom::Start(end.into()))?;
+        let mut segment = Self { file, index, end, synced: 0, staged: Vec::new() };
+        // What a killed hub wrote may be in the page cache only.
+        segment.sync()?;
+        Ok(segment)
+    }
+
+    pub fn position(&self) -> Position {
+        Position { segment: self.index.number, offset: self.end }
+    }
+
+    pub fn stage_block(&mut self, timing: Timing, block: &Block) {
+        let (start, (first_part, data)) = (self.end, block.encode());
+        self.stage(Kind::of(timing), &first_part, data);
+        self.index.add(timing, block, start, self.end);
+    }
+
+    pub fn stage(&mut self, kind: Kind, first_part: &[u8], rest: Bytes) {
+        let header = record::header(self.index.id(), self.end, self.synced, kind, &[first_part, &rest]);
+        self.end += (HEADER_BYTES + first_part.len() + rest.len()) as u32;
+        self.staged.push(([&header, first_part].concat(), rest));
+    }
+
+    pub fn write(&mut self) -> io::Result<()> {
+        let parts = self.staged.iter().flat_map(|(start, rest)| [IoSlice::new(start), IoSlice::new(rest)]);
+        let mut parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+        let mut left = &mut parts[..];
+        while !left.is_empty() {
+            match self.file.write_vectored(left) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut left, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.staged.clear();
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        if self.synced < self.end {
+            self.write()?;
+            self.file.sync_data()?;
+            self.synced = self.end;
+        }
+        Ok(())
+    }
+
+    /// Seals this segment and returns the next. The next comes first, so that a sealed one proves that it had one.
+    pub fn roll(mut self, folder: &Folder, spare: Option<PathBuf>) -> io::Result<Self> {
+        self.sync()?;
+        let next = Self::create(folder, self.index.number + 1, self.end, spare)?;
+        self.seal()?;
+        Ok(next)
+    }
+
+    pub fn seal(mut self) -> io::Result<Index> {
+        let at = self.end;
+        self.stage(Kind::Index, &[], self.index.encode_to_vec().into());
+        self.staged.push((at.to_le_bytes().to_vec(), Bytes::new()));
+        self.write()?;
+        self.file.set_len(u64::from(self.end) + 4)?;
+        self.file.sync_data()?;
+        Ok(self.index)
+    }
+}

@@ -1,0 +1,121 @@
+//! The one thread that writes the log: it takes all that waits, appends it, and syncs once.
+
+use std::{
+    io,
+    sync::{Arc, PoisonError, mpsc},
+};
+
+use anyhow::{Context, Result};
+
+use super::{
+    Log, Room,
+    record::Kind,
+    segment::{Active, Position},
+};
+use crate::{
+    fatal::{Locking, stop},
+    store::{Block, Ticket, Timing},
+};
+
+/// A segment is closed early only once it has this share of the usual size.
+const WORTH_CLOSING: u64 = 64;
+
+pub enum Work {
+    Append {
+        timing: Timing,
+        blocks: Vec<Arc<Block>>,
+        changes: Vec<u8>,
+        _room: Option<Room>,
+    },
+    /// Asks for the position after all earlier work, once that is durable.
+    Mark {
+        close: bool,
+        position: mpsc::Sender<Position>,
+    },
+    /// Ends the thread, which drops `_done` when it has let go of the log.
+    Stop {
+        _done: mpsc::Sender<()>,
+    },
+}
+
+#[derive(Default)]
+pub struct Queue {
+    work: Vec<Work>,
+    last_ticket: Ticket,
+}
+
+impl Log {
+    pub(super) fn enqueue(&self, work: Work) -> Ticket {
+        let mut queue = self.queue.locked();
+        queue.work.push(work);
+        queue.last_ticket += 1;
+        let (ticket, first) = (queue.last_ticket, queue.work.len() == 1);
+        drop(queue);
+        if first {
+            self.work_waits.notify_one();
+        }
+        ticket
+    }
+}
+
+pub fn start(log: Arc<Log>, active: Active) -> Result<()> {
+    let thread = std::thread::Builder::new().name("log-writer".into()).spawn(move || match run(&log, active) {
+        Ok(last) => {
+            drop(log);
+            drop(last);
+        }
+        // After a failed sync the kernel may have dropped the data, and a second sync would report success.
+        Err(error) => stop(format_args!("cannot write the log ({error}); mend the disk and start the hub again")),
+    });
+    thread.map(drop).context("cannot start the log's writer")
+}
+
+/// Returns the work that stopped it.
+fn run(log: &Log, mut active: Active) -> io::Result<Vec<Work>> {
+    let mut taken = Vec::new();
+    loop {
+        let waiting = log.work_waits.wait_while(log.queue.locked(), |queue| queue.work.is_empty());
+        let mut queue = waiting.unwrap_or_else(PoisonError::into_inner);
+        std::mem::swap(&mut taken, &mut queue.work);
+        let last_ticket = queue.last_ticket;
+        drop(queue);
+
+        for work in &mut taken {
+            match work {
+                Work::Append { timing, blocks, changes, .. } => {
+                    if u64::from(active.end) >= log.segment_bytes {
+                        active = roll(log, active)?;
+                    }
+                    blocks.iter().for_each(|block| active.stage_block(*timing, block));
+                    active.stage(Kind::Changes, &[], std::mem::take(changes).into());
+                }
+                Work::Mark { close, position } => {
+                    if *close && u64::from(active.end) > Active::EMPTY.max(log.segment_bytes / WORTH_CLOSING) {
+                        active = roll(log, active)?;
+                    }
+                    active.sync()?;
+                    let _ = position.send(active.position());
+                }
+                Work::Stop { .. } => {}
+            }
+        }
+        active.sync()?;
+        share_index(log, &active);
+        log.durable.send_replace(last_ticket);
+        if matches!(taken.last(), Some(Work::Stop { .. })) {
+            return Ok(taken);
+        }
+        taken.clear();
+    }
+}
+
+fn roll(log: &Log, mut active: Active) -> io::Result<Active> {
+    active.sync()?;
+    share_index(log, &active);
+    let spare = log.spares.locked().pop();
+    active.roll(&log.folder, spare)
+}
+
+fn share_index(log: &Log, active: &Active) {
+    log.indexes.locked().entry(active.position().segment).or_default().catch_up(&active.index);
+}
