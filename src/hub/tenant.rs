@@ -89,7 +89,7 @@ pub fn spec_key(publisher: &str, name: &str) -> (String, String) {
 }
 
 pub fn deleted() -> Status {
-    Status::not_found("the subscriber has been deleted")
+    Status::not_found("the subscriber has been deleted; create it again to go on")
 }
 
 impl Tenant {
