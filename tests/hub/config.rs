@@ -76,9 +76,9 @@ fn every_setting_that_leaves_the_file_goes_back_to_its_default() {
 fn a_bad_file_changes_nothing_and_names_its_line() {
     let hub = Hub::start();
     for (good, bad, words) in [
-        ("mirror = true", "miror = true", ["line 41", "did you mean \"mirror\""]),
+        ("mirror = true", "miror = true", ["line 40", "did you mean \"mirror\""]),
         ("after.OAORST ==", "after.OAORST =", ["line 14", "M3:OOHEAD"]),
-        ("\"M3:MITMAS\"", "\"M3:MITMAS:U\"", ["line 41", "a mirror needs"]),
+        ("\"M3:MITMAS\"", "\"M3:MITMAS:U\"", ["line 40", "a mirror needs"]),
         ("\"7d\"", "7d", ["line 20", "not valid TOML"]),
     ] {
         apply(&hub, FULL.replace(good, bad), &[]).fails(1, &words).fails(1, &["Nothing was changed"]);

@@ -96,13 +96,11 @@ fn read<T: Definition>(table: Item) -> Result<T, Fault> {
     };
     let definition = build(None)?;
     let Err(cause) = definition.check() else { return Ok(definition) };
-    // The hub's check knows no lines. The one to name is that without which it says something else.
-    let is_to_blame = |setting: &&Setting| {
-        setting.index >= T::REQUIRED
-            && build(Some(setting.index)).is_ok_and(|rest| rest.check().err().as_ref() != Some(&cause))
-    };
-    let place = settings.iter().find(is_to_blame).map_or(table, |setting| setting.item);
-    Err(place.fault(cause))
+    // The hub's check knows no lines. The one to name is that without which it passes, or else says something new.
+    let optional = settings.iter().filter(|setting| setting.index >= T::REQUIRED);
+    let trials = optional.filter_map(|setting| Some((setting.item, build(Some(setting.index)).ok()?.check().err())));
+    let blamed = trials.filter(|(_, other)| other.as_ref() != Some(&cause)).min_by_key(|(_, other)| other.is_some());
+    Err(blamed.map_or(table, |(item, _)| item).fault(cause))
 }
 
 /// Each setting that is not at its default, by its path, as TOML.

@@ -12,8 +12,8 @@ use crate::{
         specs::{self, PERSISTENCES},
         subscribers::settings::{FAILURE_ACTIONS, ORDERINGS, OVERFLOW_ACTIONS},
     },
-    event::check_projection,
-    routing::{Selection, check_spec},
+    hub::check_subscriber,
+    routing::check_spec,
 };
 
 /// What one table of the file defines.
@@ -132,11 +132,6 @@ impl Definition for EventSpec {
     fn identity(&self) -> String {
         specs::pattern(self).join("\0").to_ascii_lowercase()
     }
-}
-
-fn check_subscriber(subscriber: &Subscriber) -> Result<(), String> {
-    Selection::compile(&subscriber.subscriptions, subscriber.mirror)?;
-    subscriber.projection.as_ref().map_or(Ok(()), check_projection)
 }
 
 struct SubscriberName;

@@ -112,7 +112,7 @@ fn a_fault_is_named_with_its_line() {
         ("max_rate = -1", 4, "from 0 to"),
         ("max_rate = 1\nmaxRate = 2", 5, "two ways"),
         ("mirror = true\nlimits.max_depth = 5\nmax_rate = 1", 5, "overflow"),
-        ("description = 'x'\npriority_cutoff = 3", 5, "unordered"),
+        ("limits.on_overflow = 'discard'\nlimits.max_depth = 1\npriority_cutoff = 3", 6, "unordered"),
         ("description = “x”", 4, "straight quotes"),
         ("mirror\u{a0}= true", 4, "no-break space"),
         ("```", 4, "code fence"),
