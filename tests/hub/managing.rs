@@ -131,7 +131,7 @@ async fn deleting_waiting_events_needs_force_and_a_namesake_starts_afresh() {
     let old = consumer.take(2).await;
     assert_status(&delete(&hub, "billing", false).await.unwrap_err(), Code::FailedPrecondition, &["force"]);
     delete(&hub, "billing", true).await.unwrap();
-    assert_status(&consumer.error().await, Code::NotFound, &["billing"]);
+    assert_status(&consumer.error().await, Code::NotFound, &["deleted"]);
 
     hub.create(subscriber("billing")).await;
     hub.publish([order(2)]).await;
