@@ -1,6 +1,7 @@
 //! `changehub subscribe`
 
 mod exec;
+mod repeats;
 
 use std::io::{self, Write};
 use std::pin::pin;
@@ -21,6 +22,7 @@ use super::selection::{Selection, not_blank};
 use super::units::parse_duration;
 use crate::format::write_delivery;
 use exec::Outcome;
+use repeats::Repeats;
 
 const WINDOW: u64 = 4096;
 const LINES_IN_A_WRITE: u64 = 512;
@@ -71,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let interrupts = Interrupts::listen()?;
     note(format_args!("attached to {}", args.subscriber));
 
-    let mut run = Run { args, client, consumer, interrupts, interruptions, done: None };
+    let mut run = Run { args, client, consumer, interrupts, interruptions, repeats: Repeats::default() };
     let result = run.take_events().await;
     let closed = tokio::select! {
         closed = run.consumer.close() => closed.context("the last events may come again"),
@@ -102,8 +104,7 @@ struct Run {
     consumer: Consumer,
     interrupts: Interrupts,
     interruptions: Arc<AtomicU64>,
-    /// The journal and offset of the last event acknowledged in order. A restarted hub may send it again.
-    done: Option<(u64, u64)>,
+    repeats: Repeats,
 }
 
 impl Run {
@@ -120,7 +121,8 @@ impl Run {
                 self.report_problem().await;
                 return Ok(());
             };
-            let (repeats, batch): (Vec<_>, Vec<_>) = batch.into_iter().partition(|received| self.is_repeat(received));
+            let (repeats, batch): (Vec<_>, Vec<_>) =
+                batch.into_iter().partition(|received| self.repeats.is_repeat(received));
             repeats.iter().for_each(|received| self.consumer.ack(received));
             let Some(oldest) = batch.first() else { continue };
 
@@ -129,7 +131,10 @@ impl Run {
                 None => self.extending(oldest, self.print(&batch)).await?,
             };
             if handled {
-                self.acknowledge(&batch);
+                for received in &batch {
+                    self.consumer.ack(received);
+                    self.repeats.remember(received);
+                }
             }
             left -= batch.len() as u64;
         }
@@ -146,19 +151,6 @@ impl Run {
                 Err(_) if before.is_some() && before == attachment() => return Ok(None),
                 Err(_) => {}
             }
-        }
-    }
-
-    fn is_repeat(&self, received: &Received) -> bool {
-        let is_done = |(journal, offset)| journal == received.journal() && received.offset() <= offset;
-        received.requeues() == 0 && self.done.is_some_and(is_done)
-    }
-
-    fn acknowledge(&mut self, batch: &[Received]) {
-        batch.iter().for_each(|received| self.consumer.ack(received));
-        if self.consumer.is_ordered() {
-            let last = batch.iter().rfind(|received| received.requeues() == 0);
-            self.done = last.map(|last| (last.journal(), last.offset())).or(self.done);
         }
     }
 

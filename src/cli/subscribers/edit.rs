@@ -25,6 +25,7 @@ pub struct Create {
 
 #[derive(clap::Args)]
 pub struct Update {
+    /// The subscriber
     name: String,
     #[command(flatten)]
     selection: Selection,

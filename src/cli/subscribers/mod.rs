@@ -34,6 +34,7 @@ enum Command {
     },
     /// Show a subscriber's settings, status and ledger
     Show {
+        /// The subscriber
         name: String,
         /// Print JSON
         #[arg(long)]
@@ -43,6 +44,7 @@ enum Command {
     Update(edit::Update),
     /// Delete a subscriber and its journal
     Delete {
+        /// The subscriber
         name: String,
         /// Delete it even if it has unsettled events or dead letters
         #[arg(long)]
@@ -71,6 +73,7 @@ enum Command {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct OneOrAll {
+    /// The subscriber
     name: Option<String>,
     /// Every subscriber
     #[arg(long)]

@@ -49,6 +49,21 @@ async fn a_command_may_outlast_the_deadline() {
 }
 
 #[tokio::test]
+async fn a_command_that_succeeds_while_the_hub_is_down_is_not_run_again() {
+    let mut hub = hub_with("--ordering per-key", orders(1..=2)).await;
+    let folder = tempfile::tempdir().unwrap();
+    let script = "echo working >&2; until test -e go; do sleep 0.05; done; cat";
+    let mut command = hub.command(&["subscribe", "billing", "--count", "2", "--exec", script]);
+    command.current_dir(&folder);
+    let subscribe = Process::spawn(command);
+    says(&subscribe, "working").await;
+    hub.restart();
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    assert_eq!(printed(subscribe.wait()), [1, 2]);
+    assert_eq!(hub.status("billing").await.depth, 0);
+}
+
+#[tokio::test]
 async fn a_mistyped_command_rejects_nothing() {
     let hub = hub_with("", orders([1])).await;
     for (command, cause) in [("no-such-program --flag", "not found"), ("./Cargo.toml", "executable"), ("if", "shell")] {

@@ -1,6 +1,6 @@
 use changehub::proto::Operation;
 
-use super::{cli, printed};
+use super::{cli, next_id, printed};
 use crate::support::*;
 
 fn result(hub: &Hub, line: &str) -> String {
@@ -57,15 +57,15 @@ async fn purge_move_and_replay() {
     let hub = Hub::start();
     cli(&hub, "subscribers create a shop:*").ok();
     cli(&hub, "subscribers create b other:* --keep-delivered 1h").ok();
-    hub.publish(orders(1..=6)).await;
+    hub.publish(orders([1, 2, 3, 1, 5, 6])).await;
     assert_eq!(result(&hub, "subscribers purge a --offset 2"), "discarded 1 event");
     assert_eq!(result(&hub, "subscribers purge a --first-offset 99"), "discarded 0 events");
     assert_eq!(result(&hub, "subscribers move a b --last-offset 4"), "moved 3 events to b");
     assert_eq!(result(&hub, "subscribers purge a --all"), "discarded 2 events");
-    assert_eq!(printed(cli(&hub, "subscribe b --count 3")), [1, 3, 4]);
+    assert_eq!(printed(cli(&hub, "subscribe b --count 3")), [1, 3, 1]);
 
     assert_eq!(result(&hub, "subscribers replay b --first-offset 2"), "replayed 2 events");
-    assert_eq!(printed(cli(&hub, "subscribe b --count 2")), [3, 4]);
+    assert_eq!(printed(cli(&hub, "subscribe b --count 2")), [3, 1]);
     cli(&hub, "subscribers replay b --offset 1").fails(1, &["force"]);
     assert_eq!(result(&hub, "subscribers replay b --offset 1 --force"), "replayed 1 event");
     let ledger = hub.status("a").await.ledger.unwrap();
@@ -81,6 +81,18 @@ async fn a_running_subscribe_prints_replayed_events_again() {
     eventually("both are done", async || hub.status("billing").await.depth == 0).await;
     cli(&hub, "subscribers replay billing --all").ok();
     assert_eq!(printed(subscribe.wait()), [1, 2, 1, 2]);
+}
+
+#[tokio::test]
+async fn a_running_subscribe_takes_events_that_are_released_behind_its_back() {
+    let hub = Hub::start();
+    hub.create(subscriber("billing")).await;
+    hub.publish(orders([1, 1, 2])).await;
+    cli(&hub, "subscribe billing --count 1 --exec false").ok();
+    let mut subscribe = hub.spawn(&["subscribe", "billing", "--count", "2"]);
+    assert_eq!(next_id(&mut subscribe), 2);
+    cli(&hub, "dead-letters discard billing --offset 1").ok();
+    assert_eq!(printed(subscribe.wait()), [1]);
 }
 
 #[tokio::test]

@@ -102,7 +102,7 @@ async fn a_deleted_subscriber_ends_the_consumer_and_stays_deleted() {
     let consumer = builder.attach().await.unwrap();
     hub.admin().delete_subscriber(DeleteSubscriberRequest { name: "billing".into(), force: false }).await.unwrap();
     let Err(Error::Status(status)) = soon("the end", consumer.next()).await else { panic!("it goes on") };
-    assert_status(&status, tonic::Code::NotFound, &["billing"]);
+    assert_status(&status, tonic::Code::NotFound, &["deleted"]);
 }
 
 #[tokio::test]
