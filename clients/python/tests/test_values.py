@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 import pytest
+from google.protobuf.struct_pb2 import NULL_VALUE
 
 from changehub import Client, Event, Invalid, Operation, Origin, Refused, Timestamp, v1
 
@@ -26,7 +27,7 @@ def random_value(rng: random.Random) -> tuple[object, v1.Value]:
     double, octets = rng.uniform(-1e300, 1e300), rng.randbytes(length)
     seconds, nanos = rng.randrange(-62_135_596_800, 253_402_300_800), rng.randrange(10**9)
     choices: list[tuple[object, v1.Value]] = [
-        (None, v1.Value(null_value="NULL_VALUE")),
+        (None, v1.Value(null_value=NULL_VALUE)),
         (False, v1.Value(bool_value=False)),
         (text, v1.Value(string_value=text)),
         (whole, v1.Value(int_value=whole)),

@@ -19,7 +19,7 @@ Response = TypeVar("Response")
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.link = Link(endpoint)
-        self.admin = v1.AdminServiceStub(self.link.channel)
+        self.admin: v1.AdminServiceStub = v1.AdminServiceStub(self.link.channel)
 
     def receiver(
         self,

@@ -161,8 +161,8 @@ def _encode_kind(publisher: str, name: str, operation: Operation, *key_fields: s
 
 def _encode_details(event: Event) -> bytes:
     labels = (event.id, event.company, event.division, event.content_type, event.ordering_key)
-    is_plain = labels == ("", "", "", "", "") and event.time is event.origin is event.ttl is None
-    if is_plain and not (event.attributes or event.payload or event.priority):
+    is_plain = labels == ("", "", "", "", "") and event.ttl is None
+    if is_plain and not (event.time or event.origin or event.attributes or event.payload or event.priority):
         return b""
     details = v1.Event(
         id=event.id,

@@ -38,22 +38,25 @@ class Timestamp(datetime):
         """Nanoseconds since 1970."""
         return nanoseconds(self)
 
+    def _is_same_microsecond(self, other: object) -> bool:
+        return super().__eq__(other) is True
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, datetime) and super().__eq__(other) and self._nanosecond == _nanosecond(other)
+        return self._is_same_microsecond(other) and self._nanosecond == _nanosecond(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    def __lt__(self, other: Any) -> bool:
-        return self._nanosecond < _nanosecond(other) if super().__eq__(other) is True else super().__lt__(other)
+    def __lt__(self, other: datetime) -> bool:  # type: ignore[override]
+        return self._nanosecond < _nanosecond(other) if self._is_same_microsecond(other) else super().__lt__(other)
 
-    def __gt__(self, other: Any) -> bool:
-        return self._nanosecond > _nanosecond(other) if super().__eq__(other) is True else super().__gt__(other)
+    def __gt__(self, other: datetime) -> bool:  # type: ignore[override]
+        return self._nanosecond > _nanosecond(other) if self._is_same_microsecond(other) else super().__gt__(other)
 
-    def __le__(self, other: Any) -> bool:
+    def __le__(self, other: datetime) -> bool:  # type: ignore[override]
         return self == other or self < other
 
-    def __ge__(self, other: Any) -> bool:
+    def __ge__(self, other: datetime) -> bool:  # type: ignore[override]
         return self == other or self > other
 
     def __hash__(self) -> int:
@@ -66,7 +69,7 @@ class Timestamp(datetime):
         return (*super().__reduce_ex__(protocol), vars(self))
 
 
-def _nanosecond(moment: datetime) -> int:
+def _nanosecond(moment: object) -> int:
     # pandas spells it the same way.
     return getattr(moment, "nanosecond", 0)
 
