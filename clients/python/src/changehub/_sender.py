@@ -12,11 +12,12 @@ from . import v1
 from ._core.errors import Error, HubError, gave_up
 from ._core.event import NUMBERS, Event
 from ._core.outbox import Next, Outbox, Totals
-from ._core.selector import Interest
+from ._core.selector import Interest, fold_case
 from ._signal import Signal
 from ._stream import Link, backoff, check_positive, ended_early, log, spawn
 
 _MOST_WATCHED_PUBLISHERS = 32
+_NOTICE_PUBLISHER = "changehub"
 
 
 class Sender:
@@ -63,7 +64,7 @@ class Sender:
             # An event without these goes on to be refused.
             if self._outbox.closed or not (event.publisher and event.name and operation):
                 return None
-            interest = self._interest(event.publisher)
+            interest = self._interest(fold_case(event.publisher))
             if interest is None or interest.wants(event.name, operation):
                 return None
             self._outbox.skip()
@@ -178,6 +179,9 @@ class Sender:
                     return
 
     def _interest(self, publisher: str) -> Interest | None:
+        if publisher == _NOTICE_PUBLISHER:
+            # The hub refuses these, which skipping would hide.
+            return None
         if publisher not in self._interests and len(self._interests) < _MOST_WATCHED_PUBLISHERS:
             self._interests[publisher] = None
             spawn("interest", lambda: self._watch_interest(publisher), self._halt)

@@ -35,7 +35,7 @@ def _parse(selector: str) -> v1.Subscription:
     if not (publisher and name):
         raise ValueError(f"its {'name' if publisher else 'publisher'} is empty; write * for any")
     parsed = v1.Subscription(publisher=publisher, name=name)
-    match [_fold(part) for part in rest]:
+    match [fold_case(part) for part in rest]:
         case []:
             operations = "*"
         case [operations] | [operations, "true" | "false"]:
@@ -61,8 +61,8 @@ def _operations(text: str) -> list[Operation]:
     raise ValueError(f"{text!r} names no operations; use * or some of {known}")
 
 
-def _fold(text: str) -> str:
-    return text.translate(_ASCII_LOWER)
+def fold_case(text: str) -> str:
+    return text.lower() if text.isascii() else text.translate(_ASCII_LOWER)
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -83,11 +83,11 @@ class Interest:
     """Which of one publisher's events anybody wants."""
 
     def __init__(self, interests: Iterable[v1.Interest]) -> None:
-        patterns = [(_fold(interest.name) or "*", interest.operations[:]) for interest in interests]
+        patterns = [(fold_case(interest.name) or "*", interest.operations[:]) for interest in interests]
 
         @lru_cache(maxsize=4096)
         def wants(name: str, operation: int) -> bool:
-            name = _fold(name)
+            name = fold_case(name)
             return any(_matches(pattern, name) and (not only or operation in only) for pattern, only in patterns)
 
         self.wants = wants
