@@ -153,8 +153,6 @@ async fn a_condition_that_fails_makes_a_dead_letter_with_the_reason() {
 async fn discarded_dead_letters_free_their_disk() {
     const MIB: usize = 1 << 20;
     let hub = Hub::start_with(&["--segment-bytes", &MIB.to_string()]);
-    let disk =
-        || files(hub.data()).iter().map(|file| file.metadata().map_or(0, |file| file.len())).sum::<u64>() as usize;
     hub.create(Subscriber { retry: Some(quick_retries(1)), ..billing(Ordered) }).await;
     for id in 0..40 {
         hub.publish([Event { payload: vec![id as u8; MIB], ..order(id) }]).await;
@@ -162,10 +160,10 @@ async fn discarded_dead_letters_free_their_disk() {
         hub.settle(NAME, retry(&batch, None)).await;
     }
     assert_eq!(hub.counts(NAME).await, Counts { dead: 40, ..NONE });
-    assert!(disk() > 40 * MIB);
+    assert!(disk_bytes(&hub) > 40 * MIB);
 
     assert_eq!(hub.discard(NAME, EntryFilter { first_offset: 2, ..in_state(Dead) }).await.unwrap(), 39);
-    eventually("the disk is freed", async || disk() < 16 * MIB).await;
+    eventually("the disk is freed", async || disk_bytes(&hub) < 16 * MIB).await;
     let kept = deliveries(hub.search(NAME, EntryFilter::default()).await);
     assert!(kept.len() == 1 && kept[0].event.as_ref().unwrap().payload == vec![0; MIB]);
 }

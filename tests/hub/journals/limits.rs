@@ -116,3 +116,21 @@ async fn max_age_expires_events_whatever_their_own_ttl() {
     hub.reaches(NAME, Counts { expired: 2, ..NONE }).await;
     hub.expect_nothing_to_pull(NAME).await;
 }
+
+#[tokio::test]
+async fn dead_letters_made_by_overflow_are_bounded() {
+    let hub = hub_with(limited(OverflowAction::DeadLetter, depth(1))).await;
+    hub.publish(orders(1..=1500)).await;
+    assert_eq!(hub.counts(NAME).await, Counts { depth: 1, dead: 1000, discarded: 499, ..NONE });
+}
+
+#[tokio::test]
+async fn an_overflowed_update_does_not_take_its_waiting_create_along() {
+    for ordering in [Ordered, PerKey] {
+        let hub =
+            hub_with(Subscriber { ordering: ordering.into(), ..limited(OverflowAction::DeadLetter, depth(1)) }).await;
+        hub.publish([change(Create, 1), change(Update, 1)]).await;
+        assert_eq!(offsets(&hub.pull_all(NAME).await), [1]);
+        assert_eq!(hub.counts(NAME).await, Counts { dead: 1, acknowledged: 1, ..NONE });
+    }
+}

@@ -1,5 +1,6 @@
 //! Delivery under failure and load, through the generated stubs. Every reading of a status checks the ledger.
 
+mod crashes;
 mod dead_letters;
 mod deadlines;
 mod limits;
@@ -104,6 +105,11 @@ fn deliveries(entries: Vec<Entry>) -> Vec<Delivery> {
 fn files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+fn disk_bytes(hub: &Hub) -> usize {
+    // A file may be deleted while they are counted.
+    files(hub.data()).iter().map(|file| file.metadata().map_or(0, |file| file.len() as usize)).sum()
 }
 
 /// Where a subscriber's events are. Their sum is what was journaled.

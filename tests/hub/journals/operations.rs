@@ -197,6 +197,30 @@ async fn kept_events_go_after_their_time() {
     assert_eq!(hub.counts(NAME).await, Counts { acknowledged: 3, ..NONE });
 }
 
+#[tokio::test]
+async fn moved_and_kept_events_outlive_the_segments_around_them() {
+    let mut hub = Hub::start_with(&["--segment-bytes", "65536"]);
+    let of = |name, subscriber| Subscriber { subscriptions: vec![subscription("shop", name)], ..subscriber };
+    hub.create(of("orders", billing(Ordered))).await;
+    hub.create(of("stock", Subscriber { keep_delivered: millis(HOUR), ..subscriber("keeper") })).await;
+    hub.create(of("noise", subscriber("noise"))).await;
+    hub.create(target()).await;
+    for id in 0..40 {
+        let noise = Event { payload: vec![0; 200_000], ..event("shop", "noise", Create, id) };
+        hub.publish([order(id), event("shop", "stock", Create, id), noise]).await;
+    }
+    hub.pull_all("keeper").await;
+    move_to(&hub, TARGET, between(1, 0), false).await.unwrap();
+    for name in [NAME, "noise"] {
+        hub.admin().delete_subscriber(proto::DeleteSubscriberRequest { name: name.into(), force: true }).await.unwrap();
+    }
+    eventually("the noise is gone", async || disk_bytes(&hub) < 4_000_000).await;
+    hub.restart();
+
+    assert_eq!(ids(&hub.pull_all(TARGET).await), Vec::from_iter(0..40));
+    assert_eq!(ids(&deliveries(hub.search("keeper", in_state(Kept)).await)), Vec::from_iter(0..40));
+}
+
 async fn hub_with_many(subscriber: Subscriber) -> Hub {
     let hub = hub_with(subscriber).await;
     for first in (0..MANY as i64).step_by(10_000) {
@@ -219,7 +243,7 @@ async fn crash_during(hub: &mut Hub, operation: impl AsyncFn(&Hub) -> tonic::Res
             finished = &mut call => drop(finished.unwrap()),
             () = under_way => {}
         }
-        // Nothing is awaited before the kill, so the hub does not hear that the call was given up.
+        // Nothing is awaited from here to the kill, so the hub does not hear that the call was given up.
         drop(call);
         hub.restart();
         println!("after a crash: {:?}", hub.counts(NAME).await);
@@ -274,5 +298,17 @@ async fn a_crash_in_a_large_purge_takes_nothing_that_came_after() {
     let purge = EntryFilter { last_offset: MANY, ..in_state(Waiting) };
     crash_during(&mut hub, async |hub| hub.discard(NAME, purge.clone()).await).await;
     assert_eq!(hub.counts(NAME).await, Counts { discarded: MANY, depth: 1, ..NONE });
+    assert_eq!(ids(&hub.pull_all(NAME).await), [-1]);
+}
+
+#[tokio::test]
+async fn a_large_purge_spares_what_is_published_meanwhile() {
+    let hub = hub_with_many(billing(Ordered)).await;
+    let publish_meanwhile = async {
+        while hub.counts(NAME).await.discarded == 0 {}
+        hub.publish([order(-1)]).await;
+    };
+    let (discarded, ()) = tokio::join!(hub.discard(NAME, in_state(Waiting)), soon("a publish", publish_meanwhile));
+    assert_eq!(discarded.unwrap(), MANY);
     assert_eq!(ids(&hub.pull_all(NAME).await), [-1]);
 }

@@ -205,3 +205,17 @@ async fn after_a_restart_what_was_unsettled_comes_before_anything_new() {
         assert!(leases(&after).iter().all(|lease| !leases(&before).contains(lease)), "a lease was used again");
     }
 }
+
+#[tokio::test]
+async fn a_new_ordering_ends_the_streams_and_applies_to_the_backlog() {
+    let hub = hub_with(billing(Unordered)).await;
+    hub.publish([change(Create, 1), urgent(1, change(Update, 1)), order(2)]).await;
+    let mut consumer = hub.attach(NAME).await;
+    consumer.take(3).await;
+    hub.set("ordering", billing(PerKey)).await;
+    assert_status(&consumer.error().await, Code::Aborted, &["ordering"]);
+
+    assert_eq!(offsets(&hub.pull(NAME, 10).await), [1, 3]);
+    hub.set("ordering", billing(Ordered)).await;
+    assert_eq!(offsets(&hub.pull_all(NAME).await), [1, 2, 3]);
+}

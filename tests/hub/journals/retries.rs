@@ -214,3 +214,19 @@ async fn max_rate_spreads_a_backlog_out() {
     // A first second's worth may come at once.
     assert!(start.elapsed() >= Duration::from_millis(950), "200 events came in {:?}", start.elapsed());
 }
+
+#[tokio::test]
+async fn a_delay_out_of_range_harms_neither_the_hub_nor_the_event() {
+    let mut hub = hub_with(billing(Unordered)).await;
+    hub.publish(orders(1..=3)).await;
+    let batch = hub.pull(NAME, 3).await;
+    for (one, (seconds, nanos)) in batch.chunks(1).zip([(i64::MAX, i32::MAX), (i64::MIN, i32::MIN), (-1, 0)]) {
+        let settlement = Some(retry(one, Some(prost_types::Duration { seconds, nanos })));
+        if let Err(refusal) = hub.stub().settle(proto::SettleRequest { subscriber: NAME.into(), settlement }).await {
+            assert_status(&refusal, Code::InvalidArgument, &["delay"]);
+        }
+    }
+    assert_eq!(hub.counts(NAME).await, Counts { depth: 3, ..NONE });
+    hub.restart();
+    assert_eq!(hub.counts(NAME).await, Counts { depth: 3, ..NONE });
+}
