@@ -1,0 +1,4 @@
+export * from "./changehub/v1/admin_pb.js";
+export * from "./changehub/v1/event_pb.js";
+export * from "./changehub/v1/hub_pb.js";
+export * from "./changehub/v1/subscriber_pb.js";

@@ -1,0 +1,178 @@
+import { type Fields, type HubEvent, OPERATIONS, type Origin, type Value } from "../event.js";
+import { Decimal } from "../values/decimal.js";
+import { Json } from "../values/json.js";
+import { Timestamp } from "../values/timestamp.js";
+import { EVENT, MAP_ENTRY, ORIGIN, TIME, VALUE } from "./keys.js";
+import { Reader } from "./reader.js";
+
+const SHORT_TEXT = 64;
+/** A slice of a string can keep the whole of it in memory, so only small events are sliced. */
+const SLICED_EVENT = 8192;
+/** Recent names, by a hash of their bytes. A string that has been a property's name before is a faster one. */
+const names = new Array<string>(4096).fill("");
+
+/** Cuts short ASCII texts from one string, which saves a call into Node's native code for each. */
+class EventReader extends Reader {
+  readonly #start = this.at;
+  readonly #latin1 = this.end - this.at <= SLICED_EVENT ? this.buffer.toString("latin1", this.at, this.end) : undefined;
+
+  override text(): string {
+    const end = this.contentEnd();
+    const { buffer, at } = this;
+    this.at = end;
+    if (this.#latin1 !== undefined && end - at <= SHORT_TEXT) {
+      let bits = 0;
+      for (let index = at; index < end; index++) bits |= buffer[index] as number;
+      if (bits < 0x80) return this.#latin1.slice(at - this.#start, end - this.#start);
+    }
+    return buffer.toString("utf8", at, end);
+  }
+
+  name(): string {
+    const end = this.contentEnd();
+    const { buffer, at } = this;
+    this.at = end;
+    if (end - at > SHORT_TEXT) return buffer.toString("utf8", at, end);
+    let hash = 0;
+    for (let index = at; index < end; index++) hash = (hash * 31 + (buffer[index] as number)) & (names.length - 1);
+    const known = names[hash] as string;
+    let same = known.length === end - at;
+    for (let index = at; same && index < end; index++) same = known.charCodeAt(index - at) === buffer[index];
+    if (same) return known;
+    const name = buffer.toString("utf8", at, end);
+    // Only an ASCII name has the same codes as bytes.
+    if (name.length === end - at) names[hash] = name;
+    return name;
+  }
+}
+
+/** Decodes an event. As protobuf has it, the last of a repeated scalar counts and repeated messages merge. */
+export function readEvent({ buffer, at, end }: Reader): HubEvent {
+  const input = new EventReader(buffer, at, end);
+  const [before, after] = [Object.create(null) as Fields, Object.create(null) as Fields];
+  const event: HubEvent = { publisher: "", name: "", operation: "create", before, after, keyFields: [] };
+  let operation = 0;
+  let time: Time | undefined;
+  let ttl: Time | undefined;
+  while (input.at < end) {
+    const key = input.uint32();
+    if (key === EVENT.before) readField(input, before);
+    else if (key === EVENT.after) readField(input, after);
+    else if (key === EVENT.publisher) event.publisher = input.name();
+    else if (key === EVENT.name) event.name = input.name();
+    else if (key === EVENT.operation) operation = input.uint32();
+    else if (key === EVENT.keyFields) event.keyFields.push(input.name());
+    else if (key === EVENT.id) event.id = input.text();
+    else if (key === EVENT.time) time = readTime(input, time);
+    else if (key === EVENT.origin) readOrigin(input, (event.origin ??= {}));
+    else if (key === EVENT.company) event.company = input.text();
+    else if (key === EVENT.division) event.division = input.text();
+    else if (key === EVENT.attributes) readAttribute(input, (event.attributes ??= Object.create(null) as Attributes));
+    else if (key === EVENT.payload) event.payload = input.bytes();
+    else if (key === EVENT.contentType) event.contentType = input.text();
+    else if (key === EVENT.orderingKey) event.orderingKey = input.text();
+    else if (key === EVENT.priority) event.priority = input.uint32();
+    else if (key === EVENT.ttlMs) ttl = readTime(input, ttl);
+    else input.skip(key);
+  }
+  event.operation = OPERATIONS[operation - 1] ?? unknown(`the operation ${operation}`);
+  if (time) event.time = new Timestamp(time.seconds, time.nanos);
+  if (ttl) event.ttlMs = ttl.seconds * 1000 + ttl.nanos / 1e6;
+  return event;
+}
+
+export function readTimestamp(input: Reader): Timestamp {
+  const { seconds, nanos } = readTime(input);
+  return new Timestamp(seconds, nanos);
+}
+
+type Attributes = Record<string, string>;
+
+interface Time {
+  seconds: number;
+  nanos: number;
+}
+
+function readField(input: EventReader, record: Fields): void {
+  let name = "";
+  let value: Value | undefined;
+  for (const end = input.contentEnd(); input.at < end;) {
+    const key = input.uint32();
+    if (key === MAP_ENTRY.key) name = input.name();
+    else if (key === MAP_ENTRY.value) value = readValue(input, value);
+    else input.skip(key);
+  }
+  record[name] = value === undefined ? unknown(`the kind of value in ${JSON.stringify(name)}`) : value;
+}
+
+function readValue(input: EventReader, earlier: Value | undefined): Value | undefined {
+  // The hub checks only the value that counts, so one that a later one replaces need not be valid.
+  let kind = 0;
+  let value: Value | Time | undefined = earlier;
+  for (const end = input.contentEnd(); input.at < end;) {
+    const key = input.uint32();
+    if (key === VALUE.string || key === VALUE.decimal || key === VALUE.json) value = input.text();
+    else if (key === VALUE.int) value = unzigzag(input.varint());
+    else if (key === VALUE.double) value = input.double();
+    else if (key === VALUE.bool) value = input.varint() > 0;
+    else if (key === VALUE.bytes) value = input.bytes();
+    else if (key === VALUE.timestamp) {
+      value = readTime(input, kind === key || value instanceof Timestamp ? (value as Time) : undefined);
+    } else {
+      input.skip(key);
+      if (key !== VALUE.null) continue;
+      value = null;
+    }
+    kind = key;
+  }
+  if (kind === VALUE.decimal) return new Decimal(value as string);
+  if (kind === VALUE.json) return new Json(value as string);
+  if (kind === VALUE.timestamp) return new Timestamp((value as Time).seconds, (value as Time).nanos);
+  return value as Value | undefined;
+}
+
+function unzigzag(value: number | bigint): bigint {
+  if (typeof value === "bigint") return (value >> 1n) ^ -(value & 1n);
+  return BigInt(value & 1 ? -(value + 1) / 2 : value / 2);
+}
+
+function readTime(input: Reader, earlier?: Time): Time {
+  let seconds = earlier?.seconds ?? 0;
+  let nanos = earlier?.nanos ?? 0;
+  for (const end = input.contentEnd(); input.at < end;) {
+    const key = input.uint32();
+    if (key === TIME.seconds) {
+      const unsigned = input.varint();
+      seconds = typeof unsigned === "number" ? unsigned : Number(BigInt.asIntN(64, unsigned));
+    } else if (key === TIME.nanos) nanos = input.uint32();
+    else input.skip(key);
+  }
+  return { seconds, nanos };
+}
+
+function readAttribute(input: EventReader, attributes: Attributes): void {
+  let name = "";
+  let value = "";
+  for (const end = input.contentEnd(); input.at < end;) {
+    const key = input.uint32();
+    if (key === MAP_ENTRY.key) name = input.name();
+    else if (key === MAP_ENTRY.value) value = input.text();
+    else input.skip(key);
+  }
+  attributes[name] = value;
+}
+
+function readOrigin(input: EventReader, origin: Origin): void {
+  for (const end = input.contentEnd(); input.at < end;) {
+    const key = input.uint32();
+    if (key === ORIGIN.program) origin.program = input.text();
+    else if (key === ORIGIN.initialProgram) origin.initialProgram = input.text();
+    else if (key === ORIGIN.user) origin.user = input.text();
+    else if (key === ORIGIN.transaction) origin.transaction = input.text();
+    else input.skip(key);
+  }
+}
+
+function unknown(what: string): never {
+  throw new Error(`this client does not know ${what}; upgrade the changehub package`);
+}
