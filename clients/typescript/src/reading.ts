@@ -2,8 +2,16 @@
 import { type Connection, encode } from "./connection.js";
 import { Delivery } from "./delivery.js";
 import { streamEnded } from "./errors.js";
-import { AdminService, EntryState, HubService, SearchJournalRequestSchema, TailRequestSchema } from "./gen/index.js";
+import {
+  AdminService,
+  EntryFilterSchema,
+  EntryState,
+  HubService,
+  SearchJournalRequestSchema,
+  TailRequestSchema,
+} from "./gen/index.js";
 import type { EntryFilter, JournalEntry, TailOptions } from "./client.js";
+import { createExactly } from "./message.js";
 import type { CallOptions } from "./options.js";
 import { type Selection, toSubscriptions } from "./selector.js";
 import { readTimestamp } from "./wire/decode.js";
@@ -44,7 +52,11 @@ export async function* search(
 ): AsyncGenerator<JournalEntry, void> {
   let pageToken = "";
   do {
-    const request = encode(SearchJournalRequestSchema, { subscriber, filter, pageToken });
+    const request = encode(SearchJournalRequestSchema, {
+      subscriber,
+      filter: createExactly(EntryFilterSchema, filter),
+      pageToken,
+    });
     const input = new Reader(await connection.unary(AdminService.method.searchJournal, request, options));
     pageToken = "";
     while (input.at < input.end) {

@@ -1,6 +1,7 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { OPERATIONS } from "./event.js";
 import { type Subscription, SubscriptionSchema } from "./gen/index.js";
+import { createExactly } from "./message.js";
 
 /** A selector such as `"shop:orders:CU"`, or a subscription. */
 export type Selection = string | MessageInitShape<typeof SubscriptionSchema>;
@@ -43,12 +44,8 @@ export function subscription(selector: string, condition = ""): Subscription {
 }
 
 export function toSubscriptions(selections: readonly Selection[]): Subscription[] {
-  return selections.map((selection) => {
-    if (typeof selection === "string") return subscription(selection);
-    // A misspelt key would be dropped, and the subscription would then select everything.
-    const stray = Object.keys(selection).find((key) => !key.startsWith("$") && !(key in SubscriptionSchema.field));
-    if (stray === undefined) return create(SubscriptionSchema, selection);
-    const known = Object.keys(SubscriptionSchema.field).join(", ");
-    throw new TypeError(`a subscription has no part ${JSON.stringify(stray)}; its parts are ${known}`);
-  });
+  if (typeof selections === "string") throw new TypeError('subscriptions must be an array, such as ["shop:orders"]');
+  return selections.map((selection) =>
+    typeof selection === "string" ? subscription(selection) : createExactly(SubscriptionSchema, selection),
+  );
 }

@@ -1,6 +1,7 @@
 import { type DescMessage, type DescService, fromBinary } from "@bufbuild/protobuf";
 import type { MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { type Connection, encode } from "./connection.js";
+import { createExactly } from "./message.js";
 import type { CallOptions } from "./options.js";
 
 type Call<Method> = Method extends {
@@ -32,10 +33,14 @@ export function makeStub<Service extends DescService>(service: Service, connecti
     const { localName, methodKind, input, output } = method;
     if (methodKind === "unary") {
       stub[localName] = async (request, options) =>
-        fromBinary(output, await connection.unary(method, encode(input, request), options));
+        fromBinary(output, await connection.unary(method, encode(input, createExactly(input, request)), options));
     } else if (methodKind === "server_streaming") {
       stub[localName] = async function* (request, options) {
-        for await (const response of connection.responses(method, encode(input, request), options)) {
+        for await (const response of connection.responses(
+          method,
+          encode(input, createExactly(input, request)),
+          options,
+        )) {
           yield fromBinary(output, response);
         }
       };

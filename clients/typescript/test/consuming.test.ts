@@ -131,5 +131,9 @@ test("wrong settings are refused", async (t) => {
     name: "AbortError",
   });
   assert.throws(() => client.publisher({ maxBufferedBytes: NaN }), /maxBufferedBytes must be/);
+  const subscriber = { name: "a", subscriptions: ["shop:orders" as never] };
+  await assert.rejects(client.admin.createSubscriber({ subscriber }), /Subscription must be a plain object/);
+  await assert.rejects(client.admin.discard({ filter: { offset: 1n } as never }), /EntryFilter has no part "offset"/);
+  await assert.rejects(client.admin.discard({ filter: { until: new Date() as never } }), /must be a plain object/);
   assert.deepEqual((await client.admin.listSubscribers({})).subscribers, []);
 });

@@ -16,8 +16,9 @@ export class Timestamp {
     if (!Number.isInteger(nanos) || nanos < 0 || nanos > 999_999_999) {
       throw new RangeError(`a timestamp takes whole nanos from 0 to 999999999, not ${nanos}`);
     }
-    this.seconds = seconds;
-    this.nanos = nanos;
+    // Adding zero turns -0 into 0.
+    this.seconds = seconds + 0;
+    this.nanos = nanos + 0;
   }
 
   /** Takes a date, or RFC 3339 text such as `2026-03-01T12:00:00.123456789Z`. */
