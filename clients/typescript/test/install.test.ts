@@ -9,7 +9,15 @@ import { promisify } from "node:util";
 import { startHub } from "./support.js";
 
 const source = fileURLToPath(new URL("../..", import.meta.url));
-const env = { ...process.env, npm_config_prefer_offline: "true", npm_config_audit: "false" };
+const env = {
+  ...process.env,
+  npm_config_prefer_offline: "true",
+  npm_config_audit: "false",
+  GIT_AUTHOR_NAME: "test",
+  GIT_AUTHOR_EMAIL: "",
+  GIT_COMMITTER_NAME: "test",
+  GIT_COMMITTER_EMAIL: "",
+};
 
 async function run(cwd: string, command: string, ...args: string[]): Promise<string> {
   return (await promisify(execFile)(command, args, { cwd, env, timeout: 600_000 })).stdout;
@@ -32,14 +40,13 @@ test("the README's example runs after each way of installing", async (t) => {
     await run(app, "npm", "install", spec);
     assert.equal(await run(app, process.execPath, "main.js"), "order 1001: 1299.50\n", name);
   };
-  // An older npm installs only from the root of a repository.
-  const takesFolder = parseInt(await run(root, "npm", "--version")) >= 11;
-  const repository = takesFolder ? join(root, "checkout") : fresh;
+  const repository = join(root, "checkout");
   await run(repository, "git", "init", "--initial-branch=main");
   await run(repository, "git", "add", ".");
-  await run(repository, "git", "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "Test");
+  await run(repository, "git", "commit", "--no-gpg-sign", "-m", "Test");
+  await run(repository, "git", "subtree", "split", "--prefix=clients/typescript", "--branch=typescript-client");
 
-  await installAndRun("git", `git+file://${repository}#main${takesFolder ? "::path:clients/typescript" : ""}`);
+  await installAndRun("git", `git+file://${repository}#typescript-client`);
   await installAndRun("path", fresh);
   await installAndRun("tarball", join(root, (await run(root, "npm", "pack", "--silent", fresh)).trim()));
 });
