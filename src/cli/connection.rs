@@ -1,6 +1,6 @@
 //! The flags that say which hub a command talks to.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use changehub::{Client, Error};
 
@@ -11,7 +11,7 @@ const WAIT_FOR_HUB: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args, Clone)]
 pub struct Connection {
-    /// The hub, as HOST:PORT or a URL
+    /// The hub, as HOST:PORT, or as https://HOST:PORT for TLS
     #[arg(
         long,
         env = "CHANGEHUB_SERVER",
@@ -24,6 +24,15 @@ pub struct Connection {
     /// The token to present to the hub
     #[arg(long, env = "CHANGEHUB_TOKEN", hide_env_values = true, global = true, help_heading = "Connection")]
     pub token: Option<String>,
+    /// A PEM file of the certificate authorities to trust, in place of the system's
+    #[arg(long, env = "CHANGEHUB_TLS_CA", value_name = "FILE", global = true, help_heading = "Connection")]
+    tls_ca: Option<String>,
+    /// A PEM file of the certificate to present to the hub
+    #[arg(long, env = "CHANGEHUB_TLS_CERT", value_name = "FILE", global = true, help_heading = "Connection")]
+    tls_cert: Option<String>,
+    /// A PEM file of that certificate's private key
+    #[arg(long, env = "CHANGEHUB_TLS_KEY", value_name = "FILE", global = true, help_heading = "Connection")]
+    tls_key: Option<String>,
 }
 
 impl Connection {
@@ -32,12 +41,29 @@ impl Connection {
         if let Some(token) = self.token.as_deref().filter(|token| !token.is_empty()) {
             builder = builder.token(token);
         }
+        if let Some(ca) = read("--tls-ca", self.tls_ca.as_deref())? {
+            builder = builder.tls_ca(ca);
+        }
+        match (read("--tls-cert", self.tls_cert.as_deref())?, read("--tls-key", self.tls_key.as_deref())?) {
+            (Some(certificate), Some(key)) => builder = builder.tls_identity(certificate, key),
+            (None, None) => {}
+            _ => return Err(WrongCall("--tls-cert and --tls-key go together; give both".into()).into()),
+        }
         builder.connect().await.map_err(|error| match error {
             Error::Invalid(message) => WrongCall(message).into(),
+            Error::Unreachable { ref cause, .. } if cause.contains("certificate") => {
+                anyhow::anyhow!("{error}; check the host name, and name the hub's certificate authority with --tls-ca")
+            }
             error @ Error::Unreachable { .. } => {
                 anyhow::anyhow!("{error}; start one with `changehub serve`, or name another with --server")
             }
             error => error.into(),
         })
     }
+}
+
+/// An empty path, as from a variable that is set to nothing, names no file.
+fn read(flag: &str, path: Option<&str>) -> Result<Option<Vec<u8>>, WrongCall> {
+    let read = |path| fs::read(path).map_err(|error| WrongCall(format!("cannot read {flag} {path:?}: {error}")));
+    path.filter(|path| !path.is_empty()).map(read).transpose()
 }

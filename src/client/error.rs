@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// An address, token, selector or value is malformed.
+    /// An address, token, certificate, selector or value is malformed.
     #[error("{0}")]
     Invalid(String),
 
@@ -43,6 +43,17 @@ pub enum Error {
     #[error("gave up after {waited:?} without progress: {cause}")]
     #[non_exhaustive]
     GaveUp { waited: Duration, cause: String },
+}
+
+impl Error {
+    /// The gRPC code of the call that failed, where one did.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Status(status) => Some(status.code()),
+            Self::PublishStopped { cause, .. } => cause.code(),
+            _ => None,
+        }
+    }
 }
 
 impl From<Status> for Error {

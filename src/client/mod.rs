@@ -1,6 +1,7 @@
 //! The Rust client.
 
 mod backoff;
+mod changes;
 mod codec;
 mod consumer;
 mod error;
@@ -9,6 +10,7 @@ mod publisher;
 mod received;
 mod selector;
 mod tail;
+mod tls;
 mod transport;
 
 use std::fmt;
@@ -22,11 +24,12 @@ use crate::proto::Subscription;
 use crate::proto::admin_service_client::AdminServiceClient;
 use crate::proto::hub_service_client::HubServiceClient;
 use backoff::Backoff;
-pub use consumer::{Consumer, ConsumerBuilder};
+pub use consumer::{Consumer, ConsumerBuilder, HandlerError};
 pub use error::Error;
 pub use publisher::{Publisher, PublisherBuilder, Totals};
 pub use received::Received;
 pub use tail::{Tail, TailBatch};
+use tls::Tls;
 pub use transport::Transport;
 
 const MIB: usize = 1 << 20;
@@ -41,14 +44,14 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to `HOST:PORT` or `http://HOST:PORT`.
+    /// Connects to `HOST:PORT`, `http://HOST:PORT` or, with TLS, `https://HOST:PORT`.
     pub async fn connect(server: impl Into<String>) -> Result<Self, Error> {
         Self::builder(server).connect().await
     }
 
-    /// For a connection with a token, or to a hub that is still starting.
+    /// For a connection with a token or certificates, or to a hub that is still starting.
     pub fn builder(server: impl Into<String>) -> ClientBuilder {
-        ClientBuilder { server: server.into(), token: None, wait_for_hub: Duration::ZERO }
+        ClientBuilder { server: server.into(), token: None, tls: Tls::default(), wait_for_hub: Duration::ZERO }
     }
 
     /// A publisher with the default settings.
@@ -90,6 +93,7 @@ impl Client {
 pub struct ClientBuilder {
     server: String,
     token: Option<String>,
+    tls: Tls,
     wait_for_hub: Duration,
 }
 
@@ -100,15 +104,27 @@ impl ClientBuilder {
         self
     }
 
+    /// The certificate authorities to trust in place of the system's, in PEM. The address must begin with `https://`.
+    pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.ca = Some(pem.into());
+        self
+    }
+
+    /// The certificate to present and its private key, both in PEM. The address must begin with `https://`.
+    pub fn tls_identity(mut self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.tls.identity = Some((certificate.into(), key.into()));
+        self
+    }
+
     /// How long to keep trying the first connection. By default it is tried once.
     pub fn wait_for_hub(mut self, time: Duration) -> Self {
         self.wait_for_hub = time;
         self
     }
 
-    /// Fails with [`Error::Unreachable`] if nothing listens there.
+    /// Fails with [`Error::Unreachable`] if nothing listens there, or its certificate is not trusted.
     pub async fn connect(self) -> Result<Client, Error> {
-        let endpoint = Arc::new(transport::endpoint(&self.server)?);
+        let endpoint = Arc::new(self.tls.apply(transport::endpoint(&self.server)?)?);
         let authorization = self.token.as_deref().map(transport::authorization).transpose()?;
         let started = Instant::now();
         let mut backoff = Backoff::default();

@@ -11,7 +11,7 @@ use tonic::transport::{Channel, Endpoint};
 use super::{Error, MIB};
 
 const DEFAULT_PORT: u16 = 7440;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -65,12 +65,12 @@ fn uri(server: &str) -> Result<Uri, Error> {
         return Err(Error::Invalid("a hub's address takes no user or password; give a token instead".into()));
     }
     let invalid = |cause: &str| {
-        Error::Invalid(format!("{server:?} is not a hub's address: {cause}; write HOST:PORT or http://HOST:PORT"))
+        Error::Invalid(format!("{server:?} is not a hub's address: {cause}; write HOST:PORT or https://HOST:PORT"))
     };
-    let (rest, default_port) = match server.trim().split_once("://") {
-        None => (server.trim(), DEFAULT_PORT),
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (rest, 80),
-        Some((scheme, _)) if scheme.eq_ignore_ascii_case("https") => return Err(invalid("TLS is not supported")),
+    let (scheme, rest, default_port) = match server.trim().split_once("://") {
+        None => ("http", server.trim(), DEFAULT_PORT),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => ("http", rest, 80),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => ("https", rest, 443),
         Some(_) => return Err(invalid("its scheme is unknown")),
     };
     let authority = rest.strip_suffix('/').unwrap_or(rest);
@@ -84,7 +84,7 @@ fn uri(server: &str) -> Result<Uri, Error> {
     if host.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(invalid("it has no host"));
     }
-    format!("http://{host}:{port}").parse().map_err(|_| invalid("its host is malformed"))
+    format!("{scheme}://{host}:{port}").parse().map_err(|_| invalid("its host is malformed"))
 }
 
 #[cfg(test)]
@@ -98,6 +98,7 @@ mod tests {
             (" HTTP://localhost:1/\r\n", "http://localhost:1/"),
             ("localhost", "http://localhost:7440/"),
             ("http://localhost", "http://localhost:80/"),
+            ("HTTPS://localhost", "https://localhost:443/"),
             ("[::1]", "http://[::1]:7440/"),
             ("[::1]:9", "http://[::1]:9/"),
         ] {
@@ -113,7 +114,6 @@ mod tests {
             ("7440", "no host"),
             ("localhost:99999", "port"),
             ("localhost:1/hub", "path"),
-            ("https://localhost", "TLS"),
             ("amqp://localhost", "scheme"),
             ("local host:1", "malformed"),
             ("http://me:secret@localhost", "password"),

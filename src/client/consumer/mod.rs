@@ -1,5 +1,6 @@
 //! Receiving a subscriber's journal.
 
+mod handler;
 mod receiver;
 mod session;
 
@@ -12,14 +13,19 @@ use tokio::sync::Notify;
 use super::error::Observer;
 use super::{Error, Received, Transport, lock};
 use crate::proto::{Attach, Failure, Settlement, Subscription};
+pub use handler::HandlerError;
 pub(super) use session::Epoch;
 use session::Session;
 
 const REASON_BYTES: usize = 4096;
+const MAX_HANDLING_TIME: Duration = Duration::from_secs(3600);
 
 /// Receives a subscriber's events, at least once each, and reconnects when it loses the hub.
 ///
-/// Settle every delivery. Settling only queues a message, which goes out at once together with any others that are
+/// [`run`](Self::run) hands each delivery to a handler and settles it. Or take them with [`next`](Self::next), and
+/// settle every one.
+///
+/// Settling only queues a message, which goes out at once together with any others that are
 /// waiting; [`close`](Self::close) waits until all are durable. Settling a delivery whose lease has ended does
 /// nothing, and its event comes again.
 ///
@@ -39,6 +45,7 @@ const REASON_BYTES: usize = 4096;
 /// ```
 pub struct Consumer {
     shared: Arc<Shared>,
+    max_handling_time: Duration,
 }
 
 /// The settings of a [`Consumer`].
@@ -48,6 +55,7 @@ pub struct ConsumerBuilder {
     transport: Transport,
     attach: Attach,
     give_up_after: Duration,
+    max_handling_time: Duration,
     observer: Observer,
 }
 
@@ -74,7 +82,13 @@ struct State {
 impl ConsumerBuilder {
     pub(super) fn new(transport: Transport, subscriber: String) -> Self {
         let attach = Attach { subscriber, ..Attach::default() };
-        Self { transport, attach, give_up_after: Duration::MAX, observer: Observer::default() }
+        Self {
+            transport,
+            attach,
+            give_up_after: Duration::MAX,
+            max_handling_time: MAX_HANDLING_TIME,
+            observer: Observer::default(),
+        }
     }
 
     /// Creates the subscriber if there is none. If there is one, these must equal its own.
@@ -107,6 +121,13 @@ impl ConsumerBuilder {
         self
     }
 
+    /// How long [`Consumer::run`] extends the deadline for one call of the handler. After that the hub takes the
+    /// handler for hung. The default is an hour.
+    pub fn max_handling_time(mut self, time: Duration) -> Self {
+        self.max_handling_time = time;
+        self
+    }
+
     /// Called with the cause each time the stream is lost. It must not block.
     pub fn on_interruption(mut self, callback: impl Fn(&Error) + Send + Sync + 'static) -> Self {
         self.observer = Observer::new(callback);
@@ -125,7 +146,8 @@ impl ConsumerBuilder {
             ended: None,
         });
         // Made first, so that its drop ends the stream if this future is dropped.
-        let consumer = Consumer { shared: Arc::new(Shared { state, news: Notify::new(), wishes: Notify::new() }) };
+        let shared = Arc::new(Shared { state, news: Notify::new(), wishes: Notify::new() });
+        let consumer = Consumer { shared, max_handling_time: self.max_handling_time };
         receiver::start(consumer.shared.clone(), self).await?;
         Ok(consumer)
     }

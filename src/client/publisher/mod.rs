@@ -1,5 +1,6 @@
 //! Publishing. Callers append to the outbox under a lock, and one task sends whatever is waiting there.
 
+mod interest;
 mod outbox;
 mod sender;
 
@@ -10,11 +11,12 @@ use std::time::Duration;
 use bytes::BytesMut;
 use prost::Message;
 use tokio::sync::Notify;
-use tokio::task::{JoinHandle, yield_now};
+use tokio::task::{JoinSet, coop::consume_budget, yield_now};
 
 use super::error::Observer;
 use super::{Error, MIB, Transport, lock};
 use crate::proto::Event;
+use interest::{Heading, Interest};
 use outbox::Outbox;
 
 /// Publishes events in the order given, each of them once, also across a lost connection or a restart of the hub.
@@ -39,7 +41,9 @@ use outbox::Outbox;
 pub struct Publisher {
     shared: Arc<Shared>,
     max_buffered_bytes: usize,
-    sender: JoinHandle<()>,
+    interest: Option<Arc<Interest>>,
+    /// Aborted when the publisher is dropped.
+    _tasks: JoinSet<()>,
 }
 
 /// What has become of a publisher's events so far.
@@ -48,12 +52,14 @@ pub struct Publisher {
 pub struct Totals {
     /// Events handed to the publisher.
     pub published: u64,
-    /// Those that the hub has answered for, which are the first so many: `routed + unwanted + duplicates`.
+    /// Those that are done with, which are the first so many: `routed + unwanted + skipped + duplicates`.
     pub accepted: u64,
     /// Events that at least one subscriber wanted.
     pub routed: u64,
     /// Events that nobody wanted.
     pub unwanted: u64,
+    /// Events that nobody wanted, and that [`skip_unwanted`](PublisherBuilder::skip_unwanted) kept from being sent.
+    pub skipped: u64,
     /// Events that the hub already had: by their `id`, or because they were sent again after a lost answer.
     pub duplicates: u64,
     /// The tenant's highest sequence at the latest answer.
@@ -68,6 +74,7 @@ pub struct PublisherBuilder {
     max_buffered_bytes: usize,
     give_up_after: Duration,
     observer: Observer,
+    skip_unwanted: Option<String>,
 }
 
 struct Shared {
@@ -88,7 +95,13 @@ struct State {
 impl PublisherBuilder {
     pub(super) fn new(transport: Transport) -> Self {
         let give_up_after = Duration::from_secs(60);
-        Self { transport, max_buffered_bytes: 8 * MIB, give_up_after, observer: Observer::default() }
+        Self {
+            transport,
+            max_buffered_bytes: 8 * MIB,
+            give_up_after,
+            observer: Observer::default(),
+            skip_unwanted: None,
+        }
     }
 
     /// How many bytes of unanswered events it holds before `publish` waits. The default is 8 MiB.
@@ -109,12 +122,26 @@ impl PublisherBuilder {
         self
     }
 
+    /// Leaves out this publisher's events, such as those of `"shop"`, whose name and operation no subscriber selects.
+    ///
+    /// News of a new subscriber takes a moment to arrive, and events published in that moment are still left out.
+    pub fn skip_unwanted(mut self, publisher: impl Into<String>) -> Self {
+        self.skip_unwanted = Some(publisher.into());
+        self
+    }
+
     /// Starts the publisher's task on the current Tokio runtime, and panics outside one.
     pub fn start(self) -> Publisher {
         let state = Mutex::new(State { outbox: Outbox::new(), closed: false, stopped: None });
         let shared = Arc::new(Shared { state, work: Notify::new(), progress: Notify::new() });
         let max_buffered_bytes = self.max_buffered_bytes;
-        Publisher { sender: tokio::spawn(sender::run(shared.clone(), self)), shared, max_buffered_bytes }
+        let mut tasks = JoinSet::new();
+        let interest = self.skip_unwanted.clone().map(|publisher| Arc::new(Interest::new(publisher)));
+        if let Some(interest) = &interest {
+            tasks.spawn(interest.clone().watch(self.transport.clone()));
+        }
+        tasks.spawn(sender::run(shared.clone(), self));
+        Publisher { shared, max_buffered_bytes, interest, _tasks: tasks }
     }
 }
 
@@ -122,11 +149,19 @@ impl Publisher {
     /// Queues an event, waiting only while the buffer is full. Returns its index among this publisher's events,
     /// from 0. If the future is dropped, the event was not queued.
     pub async fn publish(&self, event: &Event) -> Result<u64, Error> {
+        if self.interest.as_ref().is_some_and(|it| it.is_unwanted(&event.publisher, &event.name, event.operation)) {
+            return self.skip().await;
+        }
         self.append(event.encoded_len(), |out| event.encode(out).expect("a BytesMut grows as needed")).await
     }
 
     /// As [`publish`](Self::publish), for an `Event` that is already in protobuf's encoding.
     pub async fn publish_encoded(&self, event: &[u8]) -> Result<u64, Error> {
+        if let Some(interest) = &self.interest
+            && Heading::decode(event).is_ok_and(|it| interest.is_unwanted(&it.publisher, &it.name, it.operation))
+        {
+            return self.skip().await;
+        }
         self.append(event.len(), |out| out.extend_from_slice(event)).await
     }
 
@@ -148,6 +183,19 @@ impl Publisher {
     /// The counts as they are now.
     pub fn totals(&self) -> Totals {
         lock(&self.shared.state).outbox.totals
+    }
+
+    async fn skip(&self) -> Result<u64, Error> {
+        // A caller that never has to wait would keep news of the interest off this thread.
+        consume_budget().await;
+        loop {
+            self.wait_until(|state| !state.closed).await?;
+            let mut state = lock(&self.shared.state);
+            if !state.closed {
+                self.shared.progress.notify_waiters();
+                return Ok(state.outbox.skip());
+            }
+        }
     }
 
     async fn append(&self, length: usize, write: impl FnOnce(&mut BytesMut)) -> Result<u64, Error> {
@@ -190,12 +238,6 @@ impl Publisher {
             }
             progress.await;
         }
-    }
-}
-
-impl Drop for Publisher {
-    fn drop(&mut self) {
-        self.sender.abort();
     }
 }
 

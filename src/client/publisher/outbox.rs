@@ -1,6 +1,7 @@
 //! The events that are published and not yet answered, as numbered requests. No I/O happens here.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::buf::Chain;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -56,6 +57,8 @@ pub(super) struct Outbox {
     open: BytesMut,
     open_events: u64,
     held_bytes: usize,
+    /// The indexes of skipped events that follow an unanswered one.
+    skips: VecDeque<Range<u64>>,
     pub totals: Totals,
 }
 
@@ -71,6 +74,7 @@ impl Outbox {
             open: BytesMut::new(),
             open_events: 0,
             held_bytes: 0,
+            skips: VecDeque::new(),
             totals: Totals::default(),
         }
     }
@@ -103,6 +107,39 @@ impl Outbox {
         self.open_events += 1;
         self.totals.published += 1;
         (self.totals.published - 1, self.open_events == 1)
+    }
+
+    /// Gives an index to an event that is not sent. It counts as accepted once all before it are.
+    pub fn skip(&mut self) -> u64 {
+        let index = self.totals.published;
+        self.totals.published += 1;
+        match self.skips.back_mut() {
+            Some(run) if run.end == index => run.end += 1,
+            _ => self.skips.push_back(index..index + 1),
+        }
+        self.accept(0);
+        index
+    }
+
+    /// The index of the event that has this place among the unanswered ones.
+    pub fn index_at(&self, place: u64) -> u64 {
+        let mut index = self.totals.accepted + place;
+        for run in &self.skips {
+            if run.start > index {
+                break;
+            }
+            index += run.end - run.start;
+        }
+        index
+    }
+
+    /// Counts the oldest events that were sent, and the skipped ones among and right after them.
+    fn accept(&mut self, sent: u64) {
+        self.totals.accepted = self.index_at(sent);
+        while let Some(run) = self.skips.front().filter(|run| run.end <= self.totals.accepted) {
+            self.totals.skipped += run.end - run.start;
+            self.skips.pop_front();
+        }
     }
 
     fn seal(&mut self) -> bool {
@@ -143,7 +180,7 @@ impl Outbox {
         self.window = self.window.saturating_add(1);
         self.first_number += 1;
         self.held_bytes -= batch.encoded.len();
-        self.totals.accepted += batch.events;
+        self.accept(batch.events);
         self.totals.routed += u64::from(response.routed);
         self.totals.unwanted += u64::from(response.unwanted);
         self.totals.duplicates += u64::from(response.duplicates);

@@ -140,7 +140,7 @@ impl Sender {
             return Err(status.into());
         };
         let totals = state.outbox.totals;
-        let index = totals.accepted + position;
+        let index = state.outbox.index_at(position);
         let message = status.message();
         let reason = message.strip_prefix(&format!("event {position}: ")).unwrap_or(message).to_owned();
         self.refusal = Some(Error::Refused { index, reason, unsent: totals.published - index - 1 });
