@@ -4,7 +4,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 2] = ["changehub/v1/hub.proto", "changehub/v1/admin.proto"];
+const FILES: [&str; 3] = ["changehub/v1/hub.proto", "changehub/v1/admin.proto", "changehub/v1/handler.proto"];
 
 /// Messages that carry events, and the hub's types that stand in for them, so that an event stays as it arrived.
 const RAW_MESSAGES: [(&str, &str); 5] = [

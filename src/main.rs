@@ -1,6 +1,7 @@
 //! The `changehub` program: the hub and its command line.
 
 mod cli;
+mod destination;
 mod event;
 mod fatal;
 mod format;

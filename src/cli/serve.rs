@@ -12,7 +12,11 @@ use tokio::{
 };
 
 use super::WrongCall;
-use crate::{hub::Hub, server};
+use crate::{
+    destination::{Environment, HostRule, Network},
+    hub::{Hub, Options},
+    server,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +29,12 @@ pub struct Args {
     /// Allow an address other than loopback, though whoever reaches it may then read and change everything
     #[arg(long)]
     insecure: bool,
+    /// The only hosts that destinations may reach: names (*.example.com), addresses or networks (10.0.0.0/8) [default: all but link-local]
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    destination_hosts: Vec<HostRule>,
+    /// The folder under which file destinations may write; without it there are none
+    #[arg(long, value_name = "DIR")]
+    destination_folder: Option<PathBuf>,
     /// The size of the log's files, for tests
     #[arg(long, hide = true, default_value_t = 64 << 20, value_parser = clap::value_parser!(u64).range(1024..=1 << 30))]
     segment_bytes: u64,
@@ -45,8 +55,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             args.listen
         )));
     }
+    let destinations = Environment { network: Network::new(args.destination_hosts), folder: args.destination_folder };
     // The folder first: a second hub with the same flags is told of the folder, which matters more than the port.
-    let hub = Hub::open(&args.data, args.segment_bytes).await?;
+    let hub = Hub::open(Options { folder: args.data.clone(), segment_bytes: args.segment_bytes, destinations }).await?;
     let listener = match TcpListener::bind(&addresses[..]).await {
         Ok(listener) => listener,
         Err(error) => {

@@ -1,5 +1,6 @@
 //! Events as the bytes that arrived: checking, reading and reshaping them.
 
+mod delivery;
 mod identity;
 mod number;
 mod record;
@@ -12,6 +13,7 @@ mod wire;
 
 use std::fmt;
 
+pub use delivery::{DELIVERY_OVERHEAD, Delivery, put_length, put_number, timestamp};
 pub use identity::{Identity, Key, Scope, name_hash};
 pub use record::{Entry, Sorted};
 pub use reshape::{check_projection, reshape};

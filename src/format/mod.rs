@@ -1,6 +1,7 @@
 //! Events as text: one file a format.
 
 mod debezium;
+mod encoder;
 mod json;
 mod lines;
 mod own;
@@ -11,6 +12,7 @@ mod tests;
 mod utf8;
 mod write;
 
+pub use encoder::Encoder;
 pub use lines::Lines;
 pub use read::{EventParser, Format, Overrides, Parsed, Skipped};
 pub use spelling::{find_word, quoted};

@@ -12,9 +12,10 @@ use super::{
     clock,
     reader::Reader,
     settings::{check_subscriber, normalized, updated},
-    tenant::{Tenant, spec_key},
+    tenant::{Tenant, random_id, spec_key},
 };
 use crate::{
+    destination::{Destination, secrets},
     event::Quoted,
     journal::Events,
     limits::{MIB, RESPONSE_BYTES},
@@ -46,19 +47,14 @@ impl Tenant {
             )));
         }
         let number = self.head.last_subscriber + 1;
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        self.set(
-            store,
-            Setting::PutSubscriber(Box::new(SubscriberRecord { number, journal: (high ^ low).max(1), settings })),
-        );
+        self.set(store, Setting::PutSubscriber(Box::new(SubscriberRecord { number, journal: random_id(), settings })));
         Ok(number)
     }
 }
 
 impl Hub {
     pub async fn create_subscriber(&self, settings: proto::Subscriber) -> Result<proto::Subscriber, Status> {
-        let settings = normalized(settings);
-        check_subscriber(&settings).map_err(Status::invalid_argument)?;
+        let settings = self.checked(normalized(settings), None)?;
         let number = self.durably(|tenant| tenant.create_subscriber(&self.store, settings)).await?;
         self.describe(number).await
     }
@@ -98,7 +94,7 @@ impl Hub {
             let number = tenant.number_of(&new.name)?;
             let subscriber = tenant.subscriber(number)?;
             let settings = updated(&subscriber.settings, normalized(new), paths).map_err(Status::invalid_argument)?;
-            check_subscriber(&settings).map_err(Status::invalid_argument)?;
+            let settings = self.checked(settings, Some(&subscriber.settings))?;
             let record = SubscriberRecord { number, journal: subscriber.id, settings };
             tenant.set(&self.store, Setting::PutSubscriber(Box::new(record)));
             Ok(number)
@@ -147,6 +143,21 @@ impl Hub {
         .await
     }
 
+    /// The settings as they are stored: valid, and with the secrets that they keep from `old`.
+    fn checked(
+        &self,
+        mut settings: proto::Subscriber,
+        old: Option<&proto::Subscriber>,
+    ) -> Result<proto::Subscriber, Status> {
+        if let Some(destination) = &mut settings.destination {
+            secrets::gather(destination, old.and_then(|old| old.destination.as_ref()))
+                .map_err(Status::invalid_argument)?;
+        }
+        check_subscriber(&settings).map_err(Status::invalid_argument)?;
+        Destination::new(&settings, &self.destinations, self.id).map_err(Status::invalid_argument)?;
+        Ok(settings)
+    }
+
     async fn describe(&self, number: u64) -> Result<proto::Subscriber, Status> {
         let mut reader = Reader::new(self.store.clone());
         let (settings, mut status, oldest, mut problems) = {
@@ -156,7 +167,8 @@ impl Hub {
             let journal = &mut subscriber.journal;
             let (status, oldest) = (journal.status(clock::now()), journal.oldest_sequence());
             let hint = subscriber.selection.problem(&seen, &|name| journal.latest_of(name) > 0);
-            let unreadable = subscriber.unreadable.as_ref().filter(|_| status.depth > 0);
+            let unreadable =
+                subscriber.unreadable.as_ref().filter(|_| status.depth > 0).or(subscriber.unusable.as_ref());
             let problems =
                 [unreadable.map(|cause| format!("Delivery is stuck: {cause}.")), Some(status.problem.clone()), hint];
             (subscriber.settings.clone(), status, oldest.map(|sequence| reader.get(sequence)), problems)
@@ -168,7 +180,8 @@ impl Hub {
         status.oldest_accept_time = oldest.map(|event| clock::timestamp(event.accepted_nanos));
         problems[1].take_if(|problem| problem.is_empty());
         status.problem = problems.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        Ok(proto::Subscriber { status: Some(status), ..(*settings).clone() })
+        let destination = settings.destination.as_ref().map(secrets::hidden);
+        Ok(proto::Subscriber { status: Some(status), destination, ..(*settings).clone() })
     }
 
     pub async fn put_spec(&self, spec: EventSpec) -> Result<EventSpec, Status> {

@@ -1,6 +1,6 @@
 //! What the hub writes to the log beside the events. One `Changes` is atomic, and its parts apply in their order here.
 
-use changehub::proto::{self, EntryFilter, EventSpec};
+use changehub::proto::{self, CursorMove, EntryFilter, EventSpec};
 use prost::{Enumeration, Message, Oneof};
 
 use crate::journal::{Arrivals, Edit, Millis};
@@ -11,7 +11,7 @@ pub struct Changes {
     pub request: Option<Request>,
     #[prost(message, repeated, tag = "2")]
     pub edits: Vec<JournalEdits>,
-    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 13")]
     pub setting: Option<Setting>,
     /// The memory events up to this sequence are in the log now, or are needed no more.
     #[prost(uint64, tag = "12")]
@@ -37,6 +37,9 @@ pub struct Request {
     /// The memory events, whose bodies are not in the log yet.
     #[prost(message, repeated, tag = "7")]
     pub held: Vec<Held>,
+    /// Its `from` is left out.
+    #[prost(message, optional, tag = "8")]
+    pub cursor: Option<CursorMove>,
 }
 
 /// A request's place among those of its producer.
@@ -109,6 +112,8 @@ pub enum Setting {
     /// Leases below this may be handed out, so a later start begins here.
     #[prost(uint64, tag = "11")]
     LeaseLimit(u64),
+    #[prost(fixed64, tag = "13")]
+    HubId(u64),
 }
 
 #[derive(Clone, Message)]
@@ -158,4 +163,6 @@ pub struct TenantHead {
     /// It has started and not stopped, so at a start it has crashed.
     #[prost(bool, tag = "4")]
     pub running: bool,
+    #[prost(fixed64, tag = "5")]
+    pub hub_id: u64,
 }

@@ -8,6 +8,7 @@ use std::{
 use prost_types::Timestamp;
 use tokio::time::Instant;
 
+pub use crate::event::timestamp;
 use crate::journal::{Millis, Now};
 
 pub const NANOS_IN_MILLI: u64 = 1_000_000;
@@ -26,10 +27,6 @@ pub fn wall_nanos() -> u64 {
 /// When `Now::steady` shows this.
 pub fn instant(steady: Millis) -> Instant {
     *START + Duration::from_millis(steady)
-}
-
-pub fn timestamp(nanos: u64) -> Timestamp {
-    Timestamp { seconds: (nanos / NANOS_IN_SECOND) as i64, nanos: (nanos % NANOS_IN_SECOND) as i32 }
 }
 
 pub fn nanos(time: Timestamp) -> i128 {

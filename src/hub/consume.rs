@@ -11,9 +11,10 @@ use super::{
     reader::{Reader, give_way},
     settings::{check_subscriber, normalized},
     shaped,
-    tenant::{Tenant, deleted},
+    tenant::{Subscriber, Tenant},
 };
 use crate::{
+    event::Identity,
     journal::{Budget, ConsumerId, Ended, Next, Rules, Supply, Window, millis},
     limits::{MIB, RESPONSE_BYTES},
     routing::same_subscriptions,
@@ -29,19 +30,32 @@ const CONSUMER_NAME_BYTES: usize = 256;
 pub struct Batch {
     pub deliveries: Vec<Delivery>,
     pub rewound: bool,
+    /// One for each delivery.
+    pub identities: Vec<Identity>,
 }
 
 /// Who takes from which journal.
-struct Taker {
-    subscriber: u64,
-    consumer: ConsumerId,
-    wake: Arc<Notify>,
+pub(super) struct Taker {
+    pub subscriber: u64,
+    pub name: String,
+    pub consumer: ConsumerId,
+    pub wake: Arc<Notify>,
+}
+
+impl Taker {
+    pub fn new(number: u64, subscriber: &Subscriber, consumer: ConsumerId) -> Self {
+        Self { subscriber: number, name: subscriber.settings.name.clone(), consumer, wake: subscriber.wake.clone() }
+    }
+
+    fn deleted(&self) -> Status {
+        Status::not_found(format!("the subscriber {} has been deleted; create it again to go on", self.name))
+    }
 }
 
 /// An attached consumer. Dropping it ends its leases.
 pub struct Session {
-    hub: Arc<Hub>,
-    taker: Taker,
+    pub(super) hub: Arc<Hub>,
+    pub(super) taker: Taker,
     /// As they were when it attached.
     pub rules: Rules,
 }
@@ -53,7 +67,11 @@ impl Session {
     }
 
     pub fn settle(&self, settlement: &Settlement) -> Result<(), Status> {
-        self.hub.lock().settle(self.taker.subscriber, self.taker.consumer, settlement).map(drop)
+        self.hub
+            .lock()
+            .settle(self.taker.subscriber, self.taker.consumer, settlement)
+            .map(drop)
+            .map_err(|_| self.taker.deleted())
     }
 
     /// Detaches, and returns once its settlements are durable.
@@ -93,6 +111,7 @@ impl Hub {
                 found => found?,
             };
             let subscriber = tenant.subscriber(number)?;
+            check_consumable(&subscriber.settings)?;
             if !wanted.subscriptions.is_empty()
                 && !same_subscriptions(&wanted.subscriptions, &subscriber.settings.subscriptions)
             {
@@ -108,18 +127,19 @@ impl Hub {
                         "the subscriber has its limit of {most} consumers; stop one of them"
                     ))
                 })?;
-            let taker = Taker { subscriber: number, consumer, wake: subscriber.wake.clone() };
+            let taker = Taker::new(number, subscriber, consumer);
             Ok(Session { hub: self.clone(), taker, rules: subscriber.journal.rules().clone() })
         })
         .await
     }
 
-    pub async fn pull(&self, request: PullRequest) -> Result<Vec<Delivery>, Status> {
+    pub async fn pull(&self, request: PullRequest) -> Result<Batch, Status> {
         self.check_running()?;
         let taker = {
             let mut tenant = self.lock();
             let subscriber = tenant.number_of(&request.subscriber)?;
-            Taker { subscriber, consumer: ConsumerId::PULL, wake: tenant.subscriber(subscriber)?.wake.clone() }
+            check_consumable(&tenant.subscriber(subscriber)?.settings)?;
+            Taker::new(subscriber, tenant.subscriber(subscriber)?, ConsumerId::PULL)
         };
         let events = match request.max_events {
             0 => DEFAULT_PULL_EVENTS,
@@ -127,7 +147,7 @@ impl Hub {
         };
         let wait = Duration::from_millis(millis(request.wait).unwrap_or(0)).min(LONGEST_PULL_WAIT);
         let budget = Budget { events, bytes: RESPONSE_BYTES - MIB / 2, continued: false };
-        Ok(self.take(&taker, budget, Some(Instant::now() + wait)).await?.deliveries)
+        self.take(&taker, budget, Some(Instant::now() + wait)).await
     }
 
     /// Returns the leases that had ended.
@@ -155,7 +175,12 @@ impl Hub {
     }
 
     /// Waits for a batch. Only Pull has a time to `give_up`; it fills its one batch even across reads of the log.
-    async fn take(&self, taker: &Taker, mut budget: Budget, give_up: Option<Instant>) -> Result<Batch, Status> {
+    pub(super) async fn take(
+        &self,
+        taker: &Taker,
+        mut budget: Budget,
+        give_up: Option<Instant>,
+    ) -> Result<Batch, Status> {
         let mut reader = Reader::new(self.store.clone());
         let mut batch = Batch::default();
         loop {
@@ -164,7 +189,10 @@ impl Hub {
                 let mut guard = self.lock();
                 let tenant = &mut *guard;
                 let released = tenant.released(&self.store);
-                let subscriber = tenant.subscribers.get_mut(&taker.subscriber).ok_or_else(deleted)?;
+                let subscriber = tenant.subscribers.get_mut(&taker.subscriber).ok_or_else(|| taker.deleted())?;
+                if taker.consumer == ConsumerId::PULL {
+                    check_consumable(&subscriber.settings)?;
+                }
                 let mut supply =
                     Supply { events: &mut reader, released, next_lease: &mut tenant.next_lease, now: clock::now() };
                 let taken = subscriber.journal.take(taker.consumer, budget, &mut supply);
@@ -182,6 +210,7 @@ impl Hub {
             batch.deliveries.reserve(taken.handouts.len());
             for handout in taken.handouts {
                 budget.spend(&handout);
+                batch.identities.push(handout.event.identity);
                 batch.deliveries.push(Delivery {
                     offset: handout.offset,
                     sequence: handout.sequence,
@@ -230,11 +259,22 @@ impl Hub {
     }
 }
 
+fn check_consumable(settings: &proto::Subscriber) -> Result<(), Status> {
+    match settings.destination {
+        None => Ok(()),
+        Some(_) => Err(Status::failed_precondition(format!(
+            "the hub pushes the subscriber {} to a destination; peek at its journal, or remove the destination",
+            settings.name
+        ))),
+    }
+}
+
 fn ended(why: Ended) -> Status {
     Status::aborted(match why {
         Ended::Hung => {
             "the consumer missed two deadlines in a row without a word; settle or extend within ack_deadline"
         }
+        Ended::DestinationChanged => "the subscriber's destination has changed",
         Ended::OrderingChanged => "the subscriber's ordering has changed; attach again",
     })
 }

@@ -24,6 +24,8 @@ pub const IDS: u8 = 6;
 const JOURNAL_HEAD: u8 = 7;
 const JOURNAL_SUMMARY: u8 = 8;
 const JOURNAL_PAGE: u8 = 9;
+/// By a hash of the cursor's name.
+pub const CURSOR: u8 = 10;
 
 pub fn of_hash(kind: u8, hash: u128) -> Key {
     Key(kind, (hash >> 64) as u64, hash as u64)

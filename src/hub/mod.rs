@@ -10,12 +10,14 @@ mod chores;
 mod clock;
 mod collect;
 mod consume;
+mod cursors;
 mod filter;
 mod ids;
 mod jobs;
 mod keys;
 mod producers;
 mod publish;
+mod push;
 mod reader;
 mod recovery;
 mod search;
@@ -25,7 +27,7 @@ mod tail;
 mod tenant;
 
 use std::{
-    path::Path,
+    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, atomic::AtomicBool},
 };
 
@@ -36,7 +38,6 @@ use tonic::Status;
 
 pub use self::{
     changes::Action,
-    clock::timestamp,
     consume::{Batch, Session},
     jobs::Order,
     publish::Publication,
@@ -46,24 +47,11 @@ pub use self::{
 };
 use self::{changes::Setting, tenant::Tenant};
 use crate::{
-    event::{View, reshape},
+    destination::Environment,
+    event::{DELIVERY_OVERHEAD, Delivery, View, reshape},
     fatal::Locking,
-    journal::DELIVERY_OVERHEAD,
     store::Store,
 };
-
-/// An event as a reader gets it. The fields are those of the message `Delivery`.
-#[derive(Clone, Default, Debug)]
-pub struct Delivery {
-    pub offset: u64,
-    pub sequence: u64,
-    pub event: Bytes,
-    pub attempt: u32,
-    pub accepted_nanos: u64,
-    pub lease: u64,
-    pub journal: u64,
-    pub requeues: u32,
-}
 
 fn shaped(event: Bytes, view: View, projection: Option<&Projection>) -> Bytes {
     if view == View::AsPublished && projection.is_none() {
@@ -74,7 +62,17 @@ fn shaped(event: Bytes, view: View, projection: Option<&Projection>) -> Bytes {
     out.into()
 }
 
+/// What `serve` sets.
+pub struct Options {
+    pub folder: PathBuf,
+    pub segment_bytes: u64,
+    pub destinations: Environment,
+}
+
 pub struct Hub {
+    /// Tells this hub's data folder from all others.
+    pub id: u64,
+    destinations: Arc<Environment>,
     tenant: Mutex<Tenant>,
     store: Arc<Store>,
     stopping: watch::Sender<bool>,
@@ -86,12 +84,14 @@ pub struct Hub {
 
 impl Hub {
     /// Opens the data folder and starts the hub's background work.
-    pub async fn open(folder: &Path, segment_bytes: u64) -> anyhow::Result<Arc<Self>> {
-        let (store, mut tenant) = recovery::recover(folder, segment_bytes)?;
+    pub async fn open(options: Options) -> anyhow::Result<Arc<Self>> {
+        let (store, mut tenant) = recovery::recover(&options.folder, options.segment_bytes)?;
         let (store, unfinished) = (Arc::new(store), tenant.job.clone());
         let started = tenant.start(&store);
         store.until_durable(started).await;
         let hub = Arc::new(Self {
+            id: tenant.head.hub_id,
+            destinations: Arc::new(options.destinations),
             tenant: Mutex::new(tenant),
             store,
             stopping: watch::Sender::new(false),
@@ -107,6 +107,7 @@ impl Hub {
         background.spawn(chores::keep_time(hub.clone()));
         background.spawn(chores::keep_up(hub.clone()));
         background.spawn(collect::run(hub.clone()));
+        background.spawn(push::supervise(hub.clone()));
         drop(background);
         Ok(hub)
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
-use changehub::proto::PublishResponse;
+use changehub::proto::{CursorMove, PublishResponse};
 use foldhash::HashSet;
 use prost::Message;
 use tonic::{Code, Status};
@@ -37,6 +37,7 @@ pub struct Publication {
     pub events: Vec<Bytes>,
     pub producer_id: String,
     pub producer_sequence: u64,
+    pub cursor: Option<CursorMove>,
 }
 
 /// A request that has its place in the log. [`Hub::answer`] waits until it may be answered.
@@ -78,6 +79,7 @@ impl Publication {
 struct Incoming<'a> {
     events: &'a [Bytes],
     producer: Option<Numbered>,
+    cursor: Option<&'a CursorMove>,
     from_hub: bool,
 }
 
@@ -93,7 +95,12 @@ impl Incoming<'_> {
 
 impl Hub {
     pub async fn accept(&self, publication: Publication) -> Result<Accepted, Status> {
-        let request = Incoming { events: &publication.events, producer: publication.numbered()?, from_hub: false };
+        let request = Incoming {
+            events: &publication.events,
+            producer: publication.numbered()?,
+            cursor: publication.cursor.as_ref(),
+            from_hub: false,
+        };
         let bytes = publication.events.iter().map(|event| event.len() + size_of::<crate::store::Item>()).sum();
         let room = self.store.room(bytes).await;
         match bytes > HEAVY_BYTES {
@@ -108,7 +115,7 @@ impl Hub {
     }
 
     pub(super) fn accept_notices(&self, events: &[Bytes]) -> Result<Accepted, Status> {
-        self.admit(&Incoming { events, producer: None, from_hub: true }, None)
+        self.admit(&Incoming { events, producer: None, cursor: None, from_hub: true }, None)
     }
 
     fn admit(&self, request: &Incoming, room: Option<Room>) -> Result<Accepted, Status> {
@@ -133,6 +140,7 @@ impl Hub {
         if let Some(repeat) = tenant.check_number(request)? {
             return Ok(repeat);
         }
+        request.cursor.map_or(Ok(()), |cursor| tenant.cursors.check(cursor))?;
         if !tenant.routes_with(&router) {
             routed = request.route(&tenant.router())?;
         }
@@ -238,6 +246,7 @@ impl Tenant {
             ids: new_ids.flat_map(u128::to_le_bytes).collect(),
             shares: staged.shares,
             held: staged.held,
+            cursor: request.cursor.map(|cursor| CursorMove { from: Vec::new(), ..cursor.clone() }),
         };
         self.note_request(&record);
 
@@ -260,7 +269,8 @@ impl Tenant {
         self.last_ticket = store.append(place(staged.durable), changes.encode_to_vec(), room);
         let last_sequence = self.head.last_sequence;
         let fence = self.behind.fence(self.last_ticket, last_sequence);
-        self.awaited = if staged.in_memory { self.awaited.max(fence) } else { self.last_ticket };
+        self.awaited =
+            if staged.in_memory && request.cursor.is_none() { self.awaited.max(fence) } else { self.last_ticket };
         self.released(store);
         self.unreleased.push_back((self.awaited, last_sequence));
 
@@ -283,6 +293,9 @@ impl Tenant {
         self.head.last_sequence = request.first_sequence - 1 + u64::from(request.count);
         if let Some(numbered) = request.producer {
             self.producers.note(numbered, request.accepted);
+        }
+        if let Some(cursor) = &request.cursor {
+            self.cursors.set(cursor);
         }
         ids::each(&request.ids).for_each(|id| self.ids.add(id, request.accepted));
     }

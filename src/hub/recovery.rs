@@ -9,10 +9,11 @@ use foldhash::HashSet;
 use super::{
     behind::RUN_AHEAD,
     changes::{Changes, Held, Setting},
+    cursors::Cursors,
     ids::{self, Ids},
     keys,
     producers::Producers,
-    tenant::{Tenant, spec_key},
+    tenant::{Tenant, random_id, spec_key},
 };
 use crate::{
     journal::Journal,
@@ -23,7 +24,8 @@ pub fn recover(folder: &Path, segment_bytes: u64) -> Result<(Store, Tenant)> {
     let opening = Store::open(folder)?;
     let table = opening.table.clone();
     let head = keys::decode(&table.get(keys::TENANT).unwrap_or_default())?;
-    let mut tenant = Tenant::new(table.clone(), head, Producers::load(&table)?, Ids::load(&table)?);
+    let mut tenant =
+        Tenant::new(table.clone(), head, Producers::load(&table)?, Ids::load(&table)?, Cursors::load(&table));
     for (_, record) in table.scan(keys::SUBSCRIBER, None) {
         tenant.install(keys::decode(&record)?).map_err(anyhow::Error::msg)?;
     }
@@ -99,6 +101,9 @@ impl Tenant {
     pub(super) fn start(&mut self, store: &Store) -> Ticket {
         let ran_ahead = self.head.running && self.specs.values().any(|spec| spec.persistence() == Persistence::Memory);
         self.set(store, Setting::Started(if ran_ahead { RUN_AHEAD } else { 0 }));
+        if self.head.hub_id == 0 {
+            self.set(store, Setting::HubId(random_id()));
+        }
         self.next_lease = self.head.lease_limit.max(1);
         self.reserve_leases(store);
         self.release_all();

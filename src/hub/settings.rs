@@ -1,9 +1,12 @@
 //! Checking a subscriber's settings, and changing some of them.
 
+use std::sync::Arc;
+
 use changehub::proto::{FailureAction, Ordering, OverflowAction, Projection, Subscriber};
 use prost::Message;
 
 use crate::{
+    destination::{Destination, Environment},
     event::{Quoted, check_projection},
     journal::millis,
     routing::Selection,
@@ -70,6 +73,7 @@ pub fn check_subscriber(subscriber: &Subscriber) -> Result<(), String> {
                     dead letter (events are set aside) or discard (events are lost)"
             .into());
     }
+    Destination::new(subscriber, &Arc::new(Environment::anywhere()), 0)?;
     match subscriber.priority_cutoff {
         0 => Ok(()),
         10.. => Err("priority_cutoff is over 9; use 1 (most urgent) to 9, or 0 to let all through".into()),
@@ -107,9 +111,10 @@ pub fn updated(old: &Subscriber, new: Subscriber, paths: &[String]) -> Result<Su
     for path in paths {
         copy_by_path!(
             path.as_str();
-            subscriptions, description, ordering, keep_delivered, priority_cutoff, mirror, max_rate;
+            subscriptions, description, ordering, keep_delivered, priority_cutoff, mirror, max_rate, tombstones;
             retry { max_attempts, wait, max_wait, ack_deadline, on_failure },
             limits { warn_depth, max_depth, max_bytes, max_event_bytes, max_age, on_overflow },
+            destination { url, format, transform, arguments, secrets },
             projection { fields, hidden_fields, changes_only, whole_on_key_change }
         );
     }

@@ -16,6 +16,7 @@ use super::{
     behind::Behind,
     changes::{Changes, Job, JournalEdits, Setting, SubscriberRecord, TenantHead},
     clock,
+    cursors::Cursors,
     ids::Ids,
     keys::{self, JournalShelf},
     producers::Producers,
@@ -23,7 +24,7 @@ use super::{
 };
 use crate::{
     event::Quoted,
-    journal::{Journal, Rules},
+    journal::{Ended, Journal, Rules},
     routing::{Router, SeenNames, Selection},
     store::{Key, Store, Table, Ticket},
 };
@@ -41,6 +42,8 @@ pub struct Subscriber {
     pub wake: Arc<Notify>,
     /// Why an event that it needs could not be read, until one can.
     pub unreadable: Option<String>,
+    /// Why its destination cannot run under the server's present settings.
+    pub unusable: Option<String>,
 }
 
 impl Subscriber {
@@ -61,6 +64,7 @@ pub struct Tenant {
     pub job: Option<Job>,
     pub producers: Producers,
     pub ids: Ids,
+    pub cursors: Cursors,
 
     pub tails: BTreeMap<u64, Arc<Tail>>,
     pub seen: Arc<SeenNames>,
@@ -68,6 +72,8 @@ pub struct Tenant {
     router: Option<Arc<Router>>,
     /// Signals each change in who wants what.
     pub interest: watch::Sender<()>,
+    /// Signals that a destination has come, changed or gone.
+    pub destinations: watch::Sender<()>,
 
     pub last_ticket: Ticket,
     /// The last ticket that a publisher or a change of settings waits for. Memory events wait for it too.
@@ -88,12 +94,17 @@ pub fn spec_key(publisher: &str, name: &str) -> (String, String) {
     (pattern(publisher), pattern(name))
 }
 
+pub fn random_id() -> u64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    (high ^ low).max(1)
+}
+
 pub fn deleted() -> Status {
     Status::not_found("the subscriber has been deleted; create it again to go on")
 }
 
 impl Tenant {
-    pub fn new(table: Arc<Table>, head: TenantHead, producers: Producers, ids: Ids) -> Self {
+    pub fn new(table: Arc<Table>, head: TenantHead, producers: Producers, ids: Ids, cursors: Cursors) -> Self {
         Self {
             table,
             head,
@@ -103,10 +114,12 @@ impl Tenant {
             job: None,
             producers,
             ids,
+            cursors,
             tails: BTreeMap::new(),
             seen: Arc::default(),
             router: None,
             interest: watch::Sender::new(()),
+            destinations: watch::Sender::new(()),
             last_ticket: 0,
             awaited: 0,
             unreleased: VecDeque::new(),
@@ -232,6 +245,7 @@ impl Tenant {
                     self.names.remove(&subscriber.settings.name);
                     self.freed.extend(subscriber.journal.destroy());
                     subscriber.wake.notify_waiters();
+                    self.destinations.send_replace(());
                 }
                 self.reroute();
             }
@@ -264,6 +278,7 @@ impl Tenant {
                 }
             }
             Setting::Stopped(()) => self.head.running = false,
+            Setting::HubId(id) => self.head.hub_id = id,
             Setting::LeaseLimit(limit) => self.head.lease_limit = limit,
         }
         Ok(())
@@ -288,7 +303,16 @@ impl Tenant {
                 Arc::new(selection.map_err(|cause| format!("the subscriber {}: {cause}", settings.name))?)
             }
         };
+        if settings.destination.is_some()
+            || self.subscribers.get(&number).is_some_and(|old| old.settings.destination.is_some())
+        {
+            self.destinations.send_replace(());
+        }
         if let Some(subscriber) = self.subscribers.get_mut(&number) {
+            if subscriber.settings.destination != settings.destination {
+                subscriber.journal.end_streams(Ended::DestinationChanged);
+                subscriber.journal.end_backoff();
+            }
             (subscriber.settings, subscriber.selection) = (settings, selection);
             subscriber.journal.set_rules(rules);
             subscriber.wake_if_stirred();
@@ -298,8 +322,10 @@ impl Tenant {
         let journal = Journal::open(rules, shelf, clock::now());
         self.head.last_subscriber = self.head.last_subscriber.max(number);
         self.names.insert(settings.name.clone(), number);
-        self.subscribers
-            .insert(number, Subscriber { settings, id, selection, journal, wake: Arc::default(), unreadable: None });
+        self.subscribers.insert(
+            number,
+            Subscriber { settings, id, selection, journal, wake: Arc::default(), unreadable: None, unusable: None },
+        );
         Ok(())
     }
 
@@ -311,6 +337,7 @@ impl Tenant {
         self.subscribers.values_mut().for_each(|each| each.journal.save());
         self.producers.save(&self.table);
         self.ids.save(&self.table);
+        self.cursors.save(&self.table);
         self.table.put(keys::TENANT, Some(self.head.encode_to_vec()));
     }
 }

@@ -51,7 +51,7 @@ pub struct Lease {
 #[derive(Default)]
 pub struct Backoff {
     pub until: Millis,
-    outages: u32,
+    pub outages: u32,
     pub reason: Option<String>,
 }
 
@@ -82,6 +82,8 @@ pub struct Miss {
 
 pub struct Consumer {
     pub name: String,
+    /// It is a destination's worker. It has no deadlines, since its calls have a timeout.
+    pub pushes: bool,
     window: Window,
     /// By rising id. The first is live; ended ones behind it are cleared out now and then.
     leases: VecDeque<Lease>,
@@ -106,6 +108,7 @@ impl Consumer {
     fn new(name: String, window: Window) -> Self {
         Self {
             name,
+            pushes: false,
             window,
             leases: VecDeque::new(),
             live: 0,
@@ -184,7 +187,7 @@ impl Consumer {
 
     /// Starts the deadline of a stream's oldest lease, if it has just become that.
     pub fn start_deadline(&mut self, deadline: Millis) {
-        if let Some(oldest) = self.leases.front_mut().filter(|oldest| oldest.deadline == NEVER) {
+        if let Some(oldest) = self.leases.front_mut().filter(|oldest| oldest.deadline == NEVER && !self.pushes) {
             oldest.deadline = deadline;
             self.next_deadline = self.next_deadline.min(deadline);
             self.heard = false;
@@ -220,7 +223,7 @@ impl Journal {
         self.stirred = true;
     }
 
-    pub(super) fn end_streams(&mut self, why: Ended) {
+    pub fn end_streams(&mut self, why: Ended) {
         for id in self.consumer_ids() {
             self.end_leases(id, |_| true);
             self.consumer(id).ended = (id != ConsumerId::PULL).then_some(why);

@@ -5,10 +5,7 @@ use super::{
     consumer::Lease,
     schedule::{Claim, Source, Stop},
 };
-use crate::event::View;
-
-/// What a delivery takes in a response beside its event, at most.
-pub const DELIVERY_OVERHEAD: usize = 96;
+use crate::event::{DELIVERY_OVERHEAD, View};
 
 /// How much one response may hold. It always has room for one event.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +54,7 @@ pub enum Next {
 pub enum Ended {
     Hung,
     OrderingChanged,
+    DestinationChanged,
 }
 
 #[derive(Debug)]
@@ -138,8 +136,7 @@ impl Journal {
         if self.is_paused() || self.in_operation || !consumer.has_room() || (self.stands_by(id) && !budget.continued) {
             return Err(UNTIL_STIRRED);
         }
-        let shares_backoff = self.rules.ordering == Ordering::Ordered || id == ConsumerId::PULL;
-        let backoff = if shares_backoff { &self.backoff } else { &consumer.backoff };
+        let backoff = if self.shares_backoff(id) { &self.backoff } else { &consumer.backoff };
         if backoff.until > now.steady {
             return Err(until(backoff.until));
         }
@@ -151,6 +148,11 @@ impl Journal {
             0 => Ok(usize::MAX),
             rate => self.rate.allowance(rate.into(), now.steady).map_err(until),
         }
+    }
+
+    /// Whether the consumer's `unavailable` stops the whole journal, not itself alone.
+    pub(super) fn shares_backoff(&self, id: ConsumerId) -> bool {
+        self.rules.ordering == Ordering::Ordered || id == ConsumerId::PULL || self.consumers[&id].pushes
     }
 
     /// An ordered journal serves its oldest stream, or else Pull, one batch at a time.

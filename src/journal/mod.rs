@@ -15,6 +15,7 @@ mod holds;
 mod lanes;
 mod operate;
 mod pages;
+mod push;
 mod rules;
 mod runs;
 mod schedule;
@@ -44,12 +45,14 @@ pub use self::{
     alarm::{Alarm, Raised},
     arrivals::{Arrival, Arrivals, Load, Overflow},
     consumer::{ConsumerId, Window},
-    dispatch::{Budget, DELIVERY_OVERHEAD, Ended, Next, Supply},
+    dispatch::{Budget, Ended, Next, Supply},
     edit::Edit,
     entry::State,
     operate::{Found, OrderCheck},
     pages::{Shelf, Slot},
+    push::Fault,
     rules::{Ordering, Rules, millis},
+    settle::Blame,
 };
 use crate::event::Identity;
 

@@ -7,11 +7,16 @@ use super::{
     entry::shortened, millis,
 };
 
+/// For how many backoffs a doubted event lets other records go first.
+const ROUNDS_ASIDE: u64 = 4;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Blame {
+pub enum Blame {
     Retry,
     Reject,
     Unavailable,
+    /// A failure that may as well be the destination's. It is an outage, after which other records are tried first.
+    Doubted,
     /// A missed deadline of a consumer that may be hung: it counts, but brings on no failure action.
     Suspected,
 }
@@ -82,7 +87,7 @@ impl Journal {
         ignored
     }
 
-    fn finish_acknowledged(&mut self, leases: &[Lease], now: Now) {
+    pub(super) fn finish_acknowledged(&mut self, leases: &[Lease], now: Now) {
         // Only an operator's job takes entries from under their leases.
         let checked = self.in_operation;
         for run in leases.chunk_by(|lease, next| !checked && lease.claim.offset + 1 == next.claim.offset) {
@@ -122,12 +127,13 @@ impl Journal {
             return self.schedule.finish(claim);
         }
         let reason = if reason.is_empty() { "the consumer gave no reason" } else { shortened(reason) };
-        if blame == Blame::Unavailable {
+        if matches!(blame, Blame::Unavailable | Blame::Doubted) {
             let rules = self.rules.clone();
-            let shared = rules.ordering == Ordering::Ordered || id == ConsumerId::PULL;
-            let backoff = if shared { &mut self.backoff } else { &mut self.consumer(id).backoff };
+            let backoff = if self.shares_backoff(id) { &mut self.backoff } else { &mut self.consumer(id).backoff };
             backoff.start(reason, delay, &rules, now);
-            return match delay {
+            let aside = (blame == Blame::Doubted && rules.ordering != Ordering::Ordered)
+                .then(|| ROUNDS_ASIDE * backoff.until.saturating_sub(now.steady));
+            return match delay.or(aside) {
                 Some(delay) => self.schedule.park(claim, now.steady + delay),
                 None => self.schedule.put_back(claim),
             };

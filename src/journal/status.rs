@@ -148,9 +148,8 @@ impl Journal {
             backoffs.filter_map(|backoff| Some((backoff.reason.clone()?, backoff.until))).min_by_key(|outage| outage.1);
         if let Some((reason, due)) = outage {
             let next = time_until(due, now);
-            return Some(format!(
-                "A consumer reports that something is unavailable ({reason}); the hub tries again {next}."
-            ));
+            let what = if self.is_pushed() { "The destination" } else { "A consumer reports that something" };
+            return Some(format!("{what} is unavailable ({reason}); the hub tries again {next}."));
         }
         let (offset, deaths) = self.health.deaths;
         if deaths >= SUSPICIOUS_DEATHS && self.is_waiting(offset) {

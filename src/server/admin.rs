@@ -76,6 +76,10 @@ impl AdminService for Arc<Hub> {
         count(self, order(Action::Replay, subscriber, filter, force)).await
     }
 
+    async fn list_tombstones(&self, _: Request<ListTombstonesRequest>) -> Answer<ListTombstonesResponse> {
+        Err(Status::unimplemented("tombstones are being built"))
+    }
+
     async fn put_event_spec(&self, request: Request<PutEventSpecRequest>) -> Answer<EventSpec> {
         self.put_spec(required(request.into_inner().spec, "spec")?).await.map(Response::new)
     }

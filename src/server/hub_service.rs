@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use changehub::proto::{
-    PublishResponse, PullRequest, SettleRequest, SettleResponse, SubscribeRequest, TailRequest, WatchInterestRequest,
-    WatchInterestResponse, subscribe_request,
+    GetCursorRequest, GetCursorResponse, PublishResponse, PullRequest, SettleRequest, SettleResponse, SubscribeRequest,
+    TailRequest, WatchInterestRequest, WatchInterestResponse, subscribe_request,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -128,6 +128,14 @@ impl HubService for Arc<Hub> {
         }))
     }
 
+    async fn get_cursor(&self, request: Request<GetCursorRequest>) -> Result<Response<GetCursorResponse>, Status> {
+        let mut response =
+            Response::new(GetCursorResponse { position: self.cursor(&request.into_inner().name).await? });
+        // A hub that forwards to this one tells by it which events have been here already.
+        response.metadata_mut().insert("changehub-hub-id", self.id.into());
+        Ok(response)
+    }
+
     type SubscribeStream = Responses<Batch>;
 
     async fn subscribe(
@@ -173,7 +181,7 @@ impl HubService for Arc<Hub> {
     }
 
     async fn pull(&self, request: Request<PullRequest>) -> Result<Response<Batch>, Status> {
-        Ok(Response::new(Batch { deliveries: Hub::pull(self, request.into_inner()).await?, rewound: false }))
+        Hub::pull(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Result<Response<SettleResponse>, Status> {

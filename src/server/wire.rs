@@ -1,12 +1,13 @@
 //! The messages that carry events, read and written by hand so that an event stays the bytes that arrived.
 
 use bytes::{BufMut, Bytes};
-use prost::encoding::{self, DecodeContext, WireType, decode_key, encode_key, encode_varint, encoded_len_varint};
+use prost::encoding::{self, DecodeContext, decode_key, encoded_len_varint};
 use tonic::{Status, codec::EncodeBuf};
 
 use super::codec::{Incoming, Outgoing, not_protobuf};
 use crate::{
-    hub::{Batch, Delivery, JournalEntry, Page, Publication, Tailed, timestamp},
+    event::{DELIVERY_OVERHEAD, Delivery, put_length, put_number},
+    hub::{Batch, JournalEntry, Page, Publication, Tailed},
     limits::REQUEST_EVENTS,
 };
 
@@ -31,6 +32,7 @@ impl Incoming for Publication {
                 }
                 2 => encoding::string::merge(wire_type, &mut request.producer_id, &mut bytes, context),
                 3 => encoding::uint64::merge(wire_type, &mut request.producer_sequence, &mut bytes, context),
+                4 => encoding::message::merge(wire_type, request.cursor.get_or_insert_default(), &mut bytes, context),
                 // A later version's field may narrow who gets the events, so ignoring it could deliver them wrongly.
                 _ => {
                     return Err(Status::invalid_argument(format!(
@@ -44,38 +46,13 @@ impl Incoming for Publication {
     }
 }
 
-fn put_number(tag: u32, number: u64, out: &mut impl BufMut) {
-    if number != 0 {
-        encoding::uint64::encode(tag, &number, out);
-    }
-}
-
-fn put_length(tag: u32, length: usize, out: &mut impl BufMut) {
-    encode_key(tag, WireType::LengthDelimited, out);
-    encode_varint(length as u64, out);
-}
-
-/// Writes a `Delivery` up to its event's bytes, which come last.
-fn put_head(delivery: &Delivery, out: &mut Vec<u8>) {
-    out.clear();
-    put_number(1, delivery.offset, out);
-    put_number(2, delivery.sequence, out);
-    put_number(4, delivery.attempt.into(), out);
-    encoding::message::encode(5, &timestamp(delivery.accepted_nanos), out);
-    put_number(6, delivery.lease, out);
-    if delivery.journal != 0 {
-        encoding::fixed64::encode(7, &delivery.journal, out);
-    }
-    put_number(8, delivery.requeues.into(), out);
-    put_length(3, delivery.event.len(), out);
-}
-
 /// Writes the field `deliveries = 1`.
 fn put_deliveries(deliveries: &[Delivery], out: &mut EncodeBuf) {
-    out.reserve(deliveries.iter().map(|delivery| delivery.event.len() + crate::journal::DELIVERY_OVERHEAD).sum());
+    out.reserve(deliveries.iter().map(|delivery| delivery.event.len() + DELIVERY_OVERHEAD).sum());
     let mut head = Vec::new();
     for delivery in deliveries {
-        put_head(delivery, &mut head);
+        head.clear();
+        delivery.put_head(&mut head);
         put_length(1, head.len() + delivery.event.len(), out);
         out.put_slice(&head);
         out.put_slice(&delivery.event);
@@ -109,7 +86,8 @@ impl Outgoing for Page {
                 encoding::string::encode(3, &reason, &mut rest);
                 encoding::message::encode(4, &time, &mut rest);
             }
-            put_head(&delivery, &mut head);
+            head.clear();
+            delivery.put_head(&mut head);
             let length = head.len() + delivery.event.len();
             put_length(1, 1 + encoded_len_varint(length as u64) + length + rest.len(), out);
             put_length(1, length, out);

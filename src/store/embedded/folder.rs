@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
@@ -24,7 +25,8 @@ impl Folder {
         let shown = path.display();
         let cannot_use =
             || format!("cannot use {shown} as the data folder; give --data a folder that you may write to");
-        fs::create_dir_all(path).with_context(cannot_use)?;
+        // It will hold events and destinations' secrets.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(cannot_use)?;
         // A folder of another format is left exactly as it is.
         check_format(path)?;
         let lock = File::options().create(true).append(true).open(path.join("LOCK")).with_context(cannot_use)?;

@@ -26,7 +26,7 @@ const KEY_BYTES: usize = 17;
 const CHECKPOINT: Key = Key(0, 0, 0);
 
 /// A kind (0 is the store's own) and two numbers.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub struct Key(pub u8, pub u64, pub u64);
 
 impl Key {

@@ -1,0 +1,74 @@
+//! The interface of a handler: open, handle, close.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::event::{Delivery, Identity};
+
+/// One event on its way out.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub delivery: Delivery,
+    pub identity: Identity,
+    /// The delivery in the destination's format, if the handler asked for one.
+    pub body: Bytes,
+}
+
+impl Parcel {
+    /// The same for each repeat of a delivery, and for nothing else.
+    pub fn idempotency_key(&self) -> String {
+        let Delivery { journal, offset, requeues, .. } = self.delivery;
+        format!("{journal:016x}-{offset}-{requeues}")
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub enum Outcome {
+    /// The far side has confirmed it.
+    Success,
+    /// Worth another attempt.
+    Recoverable(String),
+    Unrecoverable(String),
+    /// Through no fault of the event. The hub waits, counts no attempt, and opens the handler again.
+    Unavailable {
+        reason: String,
+        retry_after: Option<Duration>,
+    },
+}
+
+impl Outcome {
+    pub fn unavailable(reason: impl ToString) -> Self {
+        Self::Unavailable { reason: reason.to_string(), retry_after: None }
+    }
+}
+
+/// A handler's defaults.
+pub struct Habits {
+    pub workers: usize,
+    pub batch: usize,
+    /// The far side cannot be trusted to tell a bad event from its own trouble: see `Doubt`.
+    pub doubts_failures: bool,
+}
+
+/// A destination's settings, checked. All its workers share it.
+#[tonic::async_trait]
+pub trait Handler: Send + Sync {
+    fn habits(&self) -> Habits;
+
+    /// Called by each worker before its first event, and again after an outage. An error is an outage.
+    async fn open(&self) -> Result<Box<dyn Connection>, String>;
+}
+
+/// One worker's way to the destination. After an outage or a timeout it is dropped, not closed.
+#[tonic::async_trait]
+pub trait Connection: Send {
+    /// Returns an outcome for each parcel, in order. Parcels past the last outcome were not tried.
+    ///
+    /// For an ordered subscriber, nothing after a parcel that failed may take effect before it. Under per-key ordering
+    /// no two parcels are of one record. It is never given no parcels.
+    async fn handle(&mut self, parcels: &[Parcel]) -> Vec<Outcome>;
+
+    /// Called when the destination is removed or the hub stops.
+    async fn close(self: Box<Self>) {}
+}

@@ -1,0 +1,125 @@
+//! Systems that the hub pushes a journal to: one file a handler, behind one interface.
+
+mod doubt;
+mod handler;
+mod log;
+mod network;
+pub mod secrets;
+mod setup;
+mod tls;
+mod worker;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use changehub::proto;
+
+use self::{
+    doubt::Doubt,
+    handler::{Handler, Parcel},
+    setup::Setup,
+};
+pub use self::{
+    network::{HostRule, Network},
+    worker::{Load, Worker},
+};
+use crate::{
+    event::{Delivery, Identity},
+    format::{Encoder, find_word},
+    limits::MIB,
+};
+
+type Constructor = fn(&mut Setup) -> Result<Box<dyn Handler>, String>;
+
+/// Each scheme, and what makes its handler.
+const HANDLERS: &[(&str, Constructor)] = &[("log", log::new)];
+
+const MOST_WORKERS: usize = 256;
+const LARGEST_BATCH: usize = 10_000;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What the server's settings allow destinations.
+pub struct Environment {
+    pub network: Network,
+    /// Under which files may be written.
+    pub folder: Option<PathBuf>,
+}
+
+impl Environment {
+    /// For checking settings apart from a server.
+    pub fn anywhere() -> Self {
+        Self { network: Network::anywhere(), folder: Some(PathBuf::from("/")) }
+    }
+}
+
+/// A subscriber's destination, checked and ready to open.
+pub struct Destination {
+    handler: Box<dyn Handler>,
+    encoder: Option<Encoder>,
+    pub workers: usize,
+    pub batch: usize,
+    /// Of the events in a batch as they were published. One event may be larger.
+    pub batch_bytes: usize,
+    timeout: Duration,
+    doubt: Option<Mutex<Doubt>>,
+    secrets: Vec<String>,
+}
+
+impl Destination {
+    /// None if the subscriber has none. Does no I/O.
+    pub fn new(
+        subscriber: &proto::Subscriber,
+        environment: &Arc<Environment>,
+        hub_id: u64,
+    ) -> Result<Option<Self>, String> {
+        let Some(settings) = &subscriber.destination else { return Ok(None) };
+        let make = || {
+            let mut setup = Setup::new(subscriber, settings, environment.clone(), hub_id)?;
+            let schemes: Vec<_> = HANDLERS.iter().map(|(scheme, _)| *scheme).collect();
+            let handler = HANDLERS[find_word("scheme", setup.url.scheme(), &schemes)?].1(&mut setup)?;
+            let workers = setup.number("workers", 1..=MOST_WORKERS)?;
+            if setup.ordered && workers.is_some_and(|workers| workers > 1) {
+                return Err(
+                    "an ordered subscriber has one worker; make it per key or unordered, or leave workers unset".into(),
+                );
+            }
+            let habits = handler.habits();
+            let batch = setup.number("batch", 1..=LARGEST_BATCH)?.unwrap_or(habits.batch);
+            let timeout = setup.duration("timeout")?.unwrap_or(DEFAULT_TIMEOUT);
+            let doubt = if habits.doubts_failures { Doubt::new(&mut setup)?.map(Mutex::new) } else { None };
+            let workers = if setup.ordered { 1 } else { workers.unwrap_or(habits.workers) };
+            let encoder = setup.finish()?;
+            let secrets = settings.secrets.values().cloned().collect();
+            Ok::<_, String>(Self { handler, encoder, workers, batch, batch_bytes: MIB, timeout, doubt, secrets })
+        };
+        make().map(Some).map_err(|cause| format!("destination: {cause}"))
+    }
+
+    /// Writes deliveries in the destination's format, up to the first that cannot be.
+    pub fn pack(&self, deliveries: Vec<Delivery>, identities: Vec<Identity>) -> Load {
+        let leases = deliveries.iter().map(|delivery| delivery.lease).collect();
+        let (mut bodies, mut ends, mut unwritable) = (Vec::new(), Vec::new(), None);
+        for delivery in &deliveries {
+            if let Err(cause) = self.encoder.as_ref().map_or(Ok(()), |encoder| encoder.encode(delivery, &mut bodies)) {
+                unwritable = Some(cause);
+                break;
+            }
+            ends.push(bodies.len());
+            // A transform can make a body far larger than its event.
+            if bodies.len() > 8 * self.batch_bytes {
+                break;
+            }
+        }
+        let (bodies, mut start) = (Bytes::from(bodies), 0);
+        let parcels = deliveries.into_iter().zip(identities).zip(ends).map(|((delivery, identity), end)| Parcel {
+            delivery,
+            identity,
+            body: bodies.slice(std::mem::replace(&mut start, end)..end),
+        });
+        Load { leases, parcels: parcels.collect(), unwritable }
+    }
+}

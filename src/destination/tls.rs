@@ -1,0 +1,96 @@
+//! TLS towards a destination, with the same settings for every handler.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use super::setup::Setup;
+
+/// The argument `ca` replaces the system's authorities. The argument `certificate` and the secret `key` sign the hub in.
+/// All are PEM text, not paths: whoever sets a destination must not be able to make the hub read its files.
+#[derive(Clone)]
+pub struct Tls {
+    authorities: Option<Arc<RootCertStore>>,
+    identity: Option<(Vec<CertificateDer<'static>>, Arc<PrivateKeyDer<'static>>)>,
+}
+
+fn certificates(name: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    let found: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes()).collect();
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| format!("the argument {name} holds no certificate; give the text of a PEM file"))
+}
+
+impl Tls {
+    pub fn new(setup: &mut Setup) -> Result<Self, String> {
+        let mut this = Self { authorities: None, identity: None };
+        if let Some(pem) = setup.text("ca") {
+            let mut authorities = RootCertStore::empty();
+            for certificate in certificates("ca", pem)? {
+                authorities
+                    .add(certificate)
+                    .map_err(|error| format!("the argument ca has a bad certificate ({error}); give another"))?;
+            }
+            this.authorities = Some(Arc::new(authorities));
+        }
+        match (setup.text("certificate"), setup.secret("key")) {
+            (None, None) | (Some(_), Some("")) => {}
+            (Some(chain), Some(key)) => {
+                let key = PrivateKeyDer::from_pem_slice(key.trim_start_matches('\u{feff}').as_bytes());
+                let key = key.map_err(
+                    |_| "the secret key holds no private key; give the text of a PEM file that is not encrypted",
+                )?;
+                this.identity = Some((certificates("certificate", chain)?, Arc::new(key)));
+                this.config_trusting(Arc::new(RootCertStore::empty()))?;
+            }
+            _ => return Err("the argument certificate and the secret key go together; give both or neither".into()),
+        }
+        Ok(this)
+    }
+
+    /// Without ALPN. The first call may read the system's authorities.
+    pub fn config(&self) -> Result<ClientConfig, String> {
+        static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+            let mut authorities = RootCertStore::empty();
+            authorities.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            Arc::new(authorities)
+        });
+        self.config_trusting(self.authorities.clone().unwrap_or_else(|| SYSTEM.clone()))
+    }
+
+    fn config_trusting(&self, authorities: Arc<RootCertStore>) -> Result<ClientConfig, String> {
+        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?
+            .with_root_certificates(authorities);
+        match &self.identity {
+            None => Ok(builder.with_no_client_auth()),
+            Some((chain, key)) => builder.with_client_auth_cert(chain.clone(), key.clone_key()).map_err(|error| {
+                format!("the secret key does not serve for the certificate ({error}); give the key that belongs to it")
+            }),
+        }
+    }
+
+    pub async fn wrap(
+        &self,
+        host: &str,
+        stream: TcpStream,
+        protocols: &[&[u8]],
+    ) -> Result<TlsStream<TcpStream>, String> {
+        let mut config = self.config()?;
+        config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        let name = ServerName::try_from(host.to_owned()).map_err(|error| format!("TLS with {host}: {error}"))?;
+        TlsConnector::from(Arc::new(config))
+            .connect(name, stream)
+            .await
+            .map_err(|error| format!("TLS with {host}: {error}"))
+    }
+}

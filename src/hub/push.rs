@@ -1,0 +1,192 @@
+//! Pushing journals to their destinations. Each worker is a consumer inside the hub, so all the rules of delivery hold.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use changehub::proto;
+use tokio::{
+    sync::{mpsc, watch},
+    task::{JoinHandle, JoinSet},
+};
+use tonic::{Code, Status};
+
+use super::{Hub, Session, clock, consume::Taker};
+use crate::{
+    destination::{Destination, Load, Worker},
+    journal::{Budget, Window},
+};
+
+/// How long a worker that is told to stop may take to finish its call, and then to close.
+const FINISH_WITHIN: Duration = Duration::from_millis(1000);
+const CLOSE_WITHIN: Duration = Duration::from_millis(500);
+/// After the log could not be read.
+const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+/// A destination under one set of settings.
+struct Run {
+    settings: Arc<proto::Subscriber>,
+    /// Dropping it stops the workers.
+    _running: watch::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+fn same_destination(a: &proto::Subscriber, b: &proto::Subscriber) -> bool {
+    (&a.destination, a.ordering().max(proto::Ordering::Ordered))
+        == (&b.destination, b.ordering().max(proto::Ordering::Ordered))
+}
+
+/// Keeps a run going for each subscriber that has a destination.
+pub async fn supervise(hub: Arc<Hub>) {
+    let mut changes = hub.lock().destinations.subscribe();
+    let mut runs: HashMap<u64, Run> = HashMap::new();
+    let mut ending: HashMap<u64, JoinHandle<()>> = HashMap::new();
+    loop {
+        let mut wanted = HashMap::new();
+        if hub.check_running().is_ok() {
+            let tenant = hub.lock();
+            let pushed = tenant.subscribers.iter().filter(|(_, each)| each.settings.destination.is_some());
+            wanted.extend(pushed.map(|(&number, each)| (number, each.settings.clone())));
+        }
+        let outdated =
+            runs.extract_if(|number, run| wanted.get(number).is_none_or(|now| !same_destination(now, &run.settings)));
+        ending.extend(outdated.map(|(number, run)| (number, run.task)));
+        ending.retain(|_, task| !task.is_finished());
+        for (number, settings) in wanted {
+            runs.entry(number).or_insert_with(|| {
+                let (running, stop) = watch::channel(());
+                let (hub, own_settings, before) = (hub.clone(), settings.clone(), ending.remove(&number));
+                let task = tokio::spawn(async move {
+                    // The run before may still be writing, and nothing may overtake it.
+                    if let Some(before) = before {
+                        let _ = before.await;
+                    }
+                    run(hub, number, own_settings, stop).await;
+                });
+                Run { settings, _running: running, task }
+            });
+        }
+        if runs.is_empty() && hub.check_running().is_err() {
+            futures_util::future::join_all(ending.into_values()).await;
+            return;
+        }
+        tokio::select! {
+            _ = changes.changed() => {}
+            _ = hub.stopped() => {}
+        }
+    }
+}
+
+async fn run(hub: Arc<Hub>, number: u64, settings: Arc<proto::Subscriber>, stop: watch::Receiver<()>) {
+    let destination = Destination::new(&settings, &hub.destinations, hub.id);
+    if let Ok(subscriber) = hub.lock().subscriber(number) {
+        subscriber.unusable = destination.as_ref().err().cloned();
+    }
+    let destination = match destination {
+        Ok(Some(destination)) => Arc::new(destination),
+        Ok(None) => return,
+        Err(cause) => return tracing::error!(subscriber = settings.name, "{cause}"),
+    };
+    let mut workers = JoinSet::new();
+    for index in 1..=destination.workers {
+        let (hub, settings, destination, stop) = (hub.clone(), settings.clone(), destination.clone(), stop.clone());
+        workers.spawn(async move {
+            let mut worker = Worker::new(destination.clone());
+            // A change that is undone at once ends the sessions but not the run.
+            while stop.has_changed().is_ok()
+                && let Ok(session) = hub.attach_worker(number, &settings, &destination, index)
+            {
+                push(&session, &destination, &mut worker, stop.clone()).await;
+            }
+            let _ = tokio::time::timeout(CLOSE_WITHIN, worker.close()).await;
+        });
+    }
+    while let Some(ended) = workers.join_next().await {
+        if let Err(error) = ended {
+            crate::fatal::stop(format_args!(
+                "a worker of {} failed ({error}); start the hub again, and report this",
+                settings.name
+            ));
+        }
+    }
+}
+
+/// Returns when the session is ended or the run is stopped.
+async fn push(session: &Session, destination: &Destination, worker: &mut Worker, mut stop: watch::Receiver<()>) {
+    let budget = Budget { events: destination.batch, bytes: destination.batch_bytes, continued: false };
+    let (packed, mut loads) = mpsc::channel(1);
+    // The next batch is written out while this one is with the destination.
+    let pack = async move {
+        while let Ok(room) = packed.reserve().await {
+            match session.hub.take(&session.taker, budget, None).await {
+                Ok(batch) => room.send(destination.pack(batch.deliveries, batch.identities)),
+                Err(status) if matches!(status.code(), Code::Aborted | Code::NotFound) => return,
+                Err(_) => tokio::time::sleep(READ_AGAIN_AFTER).await,
+            }
+        }
+    };
+    let send = async {
+        while let Some(mut load) = loads.recv().await {
+            let Ok(outages) = session.confirm(&mut load) else { return };
+            if !load.leases.is_empty() {
+                let results = worker.send(&load, outages).await;
+                session.report(&load.leases, results);
+            }
+        }
+    };
+    tokio::pin!(send);
+    tokio::select! {
+        biased;
+        () = &mut send => return,
+        _ = stop.changed() => {}
+        () = pack => {}
+    }
+    // What the destination confirms in time need not be sent again.
+    let _ = tokio::time::timeout(FINISH_WITHIN, send).await;
+}
+
+impl Hub {
+    fn attach_worker(
+        self: &Arc<Self>,
+        number: u64,
+        settings: &proto::Subscriber,
+        destination: &Destination,
+        index: usize,
+    ) -> Result<Session, Status> {
+        let mut tenant = self.lock();
+        let subscriber = tenant.subscriber(number)?;
+        if !same_destination(&subscriber.settings, settings) {
+            return Err(Status::aborted("the destination has changed"));
+        }
+        // A single event gains nothing from being packed ahead, and another worker may be free for it.
+        let batches = if destination.batch > 1 { 2 } else { 1 };
+        let window = Window::new(batches * destination.batch as u32, 2 * destination.batch_bytes as u64);
+        let consumer = subscriber
+            .journal
+            .attach_worker(format!("worker {index}"), window)
+            .map_err(|_| Status::aborted("too many consumers"))?;
+        Ok(Session {
+            hub: self.clone(),
+            taker: Taker::new(number, subscriber, consumer),
+            rules: subscriber.journal.rules().clone(),
+        })
+    }
+}
+
+impl Session {
+    /// Takes out of `load` what may no longer be sent. Returns the journal's outages in a row.
+    fn confirm(&self, load: &mut Load) -> Result<u32, Status> {
+        let mut tenant = self.hub.lock();
+        let subscriber = tenant.subscriber(self.taker.subscriber)?;
+        load.retain(&subscriber.journal.confirm(self.taker.consumer, load.leases.iter().copied(), clock::now()));
+        subscriber.wake_if_stirred();
+        Ok(subscriber.journal.outages())
+    }
+
+    fn report(&self, leases: &[u64], results: Vec<Result<(), crate::journal::Fault>>) {
+        let mut tenant = self.hub.lock();
+        if let Ok(subscriber) = tenant.subscriber(self.taker.subscriber) {
+            subscriber.journal.report(self.taker.consumer, leases, results, clock::now());
+            subscriber.wake_if_stirred();
+            tenant.pause_all_if_asked(self.taker.subscriber);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! A destination's workers, which take from the journal like consumers and report on each batch.
+
+use super::{Blame, ConsumerId, Journal, Millis, Now, Ordering, Window, consumer::Backoff};
+
+/// Why a destination did not take an event.
+#[derive(Debug)]
+pub struct Fault {
+    pub blame: Blame,
+    pub reason: String,
+    pub delay: Option<Millis>,
+}
+
+impl Journal {
+    pub fn attach_worker(&mut self, name: String, window: Window) -> Result<ConsumerId, usize> {
+        let id = self.attach(name, window)?;
+        self.consumer(id).pushes = true;
+        Ok(id)
+    }
+
+    pub(super) fn is_pushed(&self) -> bool {
+        self.streams().any(|(_, consumer)| consumer.pushes)
+    }
+
+    /// How many backoffs there have been since something was delivered.
+    pub fn outages(&self) -> u32 {
+        self.backoff.outages
+    }
+
+    /// A destination that was put right is tried at once.
+    pub fn end_backoff(&mut self) {
+        self.backoff = Backoff::default();
+    }
+
+    /// Which of the leases that a worker took a while ago it may still send.
+    pub fn confirm(&mut self, id: ConsumerId, leases: impl Iterator<Item = u64>, now: Now) -> Vec<bool> {
+        if self.is_paused() || self.in_operation || self.backoff.until > now.steady {
+            self.end_leases(id, |_| true);
+        }
+        let consumer = self.consumer(id);
+        leases.map(|lease| consumer.find(lease).is_some()).collect()
+    }
+
+    /// Settles a worker's batch. The leases past the last result were not tried.
+    pub fn report(&mut self, id: ConsumerId, leases: &[u64], results: Vec<Result<(), Fault>>, now: Now) {
+        let ordered = self.rules.ordering == Ordering::Ordered;
+        let (mut acknowledged, mut failed) = (Vec::new(), Vec::new());
+        let mut whole = results.len() == leases.len();
+        for (&lease, result) in leases.iter().zip(results) {
+            let Some(lease) = self.consumer(id).end(lease) else { continue };
+            match result {
+                Ok(()) => acknowledged.push(lease),
+                Err(fault) => failed.push((lease, fault)),
+            }
+            if ordered && !failed.is_empty() {
+                whole = false;
+                break;
+            }
+        }
+        if !acknowledged.is_empty() {
+            self.backoff.recover(now);
+            self.finish_acknowledged(&acknowledged, now);
+        }
+        if !whole {
+            self.end_leases(id, |lease| ordered || leases.binary_search(&lease.id).is_ok());
+        }
+        for (lease, Fault { blame, reason, delay }) in failed {
+            self.fail(id, lease, blame, &reason, delay, now);
+        }
+        self.stirred = true;
+    }
+}
