@@ -86,6 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 priority: put.priority.unwrap_or_default(),
                 key_fields: put.key,
                 ordering_key_fields: put.ordering_key,
+                tombstones: None,
             };
             let spec = admin.put_event_spec(PutEventSpecRequest { spec: Some(spec) }).await?.into_inner();
             print(escape(&format!("put {}", pattern(&spec).join(":"))))?;

@@ -163,9 +163,13 @@ impl Hub {
             (Action::Redrive | Action::Replay, _) if !job.force => self.check_order(job, &filter).await?,
             _ => {}
         }
+        let recalls = job.action() == Action::Replay && self.scan_until(job, &filter, |_, _, _| Ok(true)).await?;
         let mut tenant = self.lock();
         self.check_running()?;
-        tenant.journal(job.subscriber)?;
+        let journal = tenant.journal(job.subscriber)?;
+        if recalls {
+            journal.recall();
+        }
         if let Some(target) = job.target {
             // Memory events are only looked for in the journals that they were routed to.
             tenant.write_behind(&self.store, u64::MAX);
@@ -235,9 +239,6 @@ impl Hub {
         let act = |tenant: &mut Tenant, found: &Found, reader: &mut Reader| {
             tenant.act(job, found, reader)?;
             count += 1;
-            if job.action() == Action::Replay && count == 1 {
-                tenant.journal(job.subscriber)?.recall();
-            }
             Ok(())
         };
         let outcome = self.scan(job, &Filter::new(&job.filter)?, act).await;
@@ -262,14 +263,26 @@ impl Hub {
         filter: &Filter,
         mut visit: impl FnMut(&mut Tenant, &Found, &mut Reader) -> Result<(), Halt>,
     ) -> Result<(), Status> {
+        self.scan_until(job, filter, |tenant, found, reader| visit(tenant, found, reader).map(|()| false))
+            .await
+            .map(drop)
+    }
+
+    /// The same, until `visit` returns true. Returns whether it did.
+    async fn scan_until(
+        &self,
+        job: &Job,
+        filter: &Filter,
+        mut visit: impl FnMut(&mut Tenant, &Found, &mut Reader) -> Result<bool, Halt>,
+    ) -> Result<bool, Status> {
         let mut from = 0;
         let mut step = |tenant: &mut Tenant, reader: &mut Reader| {
             for _ in 0..STEP {
                 let Some(found) = filter.next_candidate(tenant.journal(job.subscriber)?, from) else {
-                    return Ok(Some(()));
+                    return Ok(Some(false));
                 };
-                if filter.picks(&found, reader)? {
-                    visit(tenant, &found, reader)?;
+                if filter.picks(&found, reader)? && visit(tenant, &found, reader)? {
+                    return Ok(Some(true));
                 }
                 from = found.offset + 1;
             }

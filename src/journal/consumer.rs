@@ -9,7 +9,7 @@ use crate::event::Identity;
 pub const MOST_CONSUMERS: usize = 256;
 
 const DEFAULT_WINDOW: Window = Window { events: 4096, bytes: 8 << 20 };
-const LARGEST_WINDOW: Window = Window { events: 65_536, bytes: 64 << 20 };
+pub const LARGEST_WINDOW: Window = Window { events: 65_536, bytes: 64 << 20 };
 
 /// Rises with each stream, so the lowest has waited longest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
@@ -22,7 +22,7 @@ impl ConsumerId {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
-    events: usize,
+    pub(super) events: usize,
     bytes: u64,
 }
 

@@ -3,6 +3,7 @@
 use super::{
     ConsumerId, Events, Journal, Millis, Missing, NEVER, Now, Ordering, STEP, State, Stored,
     consumer::Lease,
+    edit::Kind,
     schedule::{Claim, Source, Stop},
 };
 use crate::event::{DELIVERY_OVERHEAD, View};
@@ -116,8 +117,11 @@ impl Journal {
         if self.rules.max_rate > 0 {
             self.rate.owed += 1000 * handouts.len() as u64;
         }
-        if !handouts.is_empty() {
+        if let Some(last) = handouts.last() {
             self.stirred |= std::mem::take(&mut self.yielded);
+            if self.rules.ordering == Ordering::Ordered && last.offset > self.head.handed {
+                self.edit(Kind::Handed(last.offset));
+            }
         }
         let deadline = now.steady + self.rules.ack_deadline;
         let consumer = self.consumer(id);

@@ -15,7 +15,7 @@ const LATEST_NAMES: usize = 1024;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Edit {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6")]
     kind: Option<Kind>,
 }
 
@@ -33,6 +33,8 @@ pub(super) enum Kind {
     /// Why it is paused; empty resumes it.
     #[prost(string, tag = "5")]
     Pause(String),
+    #[prost(uint64, tag = "6")]
+    Handed(u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug, Enumeration)]
@@ -224,6 +226,7 @@ impl Journal {
                 self.count_in(Load::one(insert.size));
                 self.note_latest(insert.name, insert.sequence);
             }
+            Kind::Handed(offset) => self.head.handed = *offset,
             Kind::Pause(why) => self.head.paused = (!why.is_empty()).then(|| why.clone()),
         }
     }

@@ -122,6 +122,9 @@ struct Head {
     /// The same for all the names that `latest` has no room for.
     #[prost(uint64, tag = "8")]
     latest_of_others: u64,
+    /// The highest offset that an ordered consumer has been given.
+    #[prost(uint64, tag = "9")]
+    handed: u64,
 }
 
 pub struct Journal {

@@ -2,8 +2,11 @@
 //!
 //! The hub drives a job in bounded steps, between `begin_operation` and `end_operation`.
 
+use std::collections::BTreeSet;
+
 use super::{
     Events, Journal, Millis, Missing, Now, Ordering, State, Stored,
+    consumer::LARGEST_WINDOW,
     edit::{Fate, Kind},
     entry::{Entry, Grave},
     holds::{Footprint, Holds},
@@ -130,10 +133,15 @@ impl Journal {
     }
 
     /// Takes back all that is in flight, ahead of a replay. It comes again after the replayed events, and with a new
-    /// `requeues`, or a consumer that had it would skip it and end on an old state.
+    /// `requeues`, or a consumer that had it would skip it and end on an old state. So does what an ordered consumer was
+    /// given and left unsettled.
     pub fn recall(&mut self) {
-        let mut offsets: Vec<_> = self.offsets_in_flight().into_iter().collect();
-        offsets.sort_unstable();
+        let handed = self.head.handed;
+        let waiting =
+            std::iter::successors(self.pages.next_waiting(0), |(offset, _)| self.pages.next_waiting(offset + 1));
+        let given = waiting.map(|(offset, _)| offset).take_while(|&offset| offset <= handed);
+        let mut offsets: BTreeSet<_> = given.take(LARGEST_WINDOW.events).collect();
+        offsets.extend(self.offsets_in_flight());
         offsets.into_iter().for_each(|offset| self.change(offset, Fate::Requeued, 0));
         for id in self.consumer_ids() {
             if self.rules.ordering == Ordering::Ordered && self.consumers[&id].in_flight() > 0 {

@@ -13,6 +13,7 @@ mod demo;
 mod disk;
 mod journals;
 mod managing;
+mod manual;
 mod publish_command;
 mod publishing;
 mod selecting;

@@ -56,7 +56,7 @@ fn any_subscriber(rng: &mut Rng) -> Subscriber {
         priority_cutoff: if rng.bool() { rng.u32(..10) } else { 0 },
         mirror: rng.bool(),
         max_rate: rng.u32(..1000),
-        status: None,
+        ..Subscriber::default()
     }
 }
 

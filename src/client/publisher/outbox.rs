@@ -167,6 +167,7 @@ impl Outbox {
             events: Vec::new(),
             producer_id: self.producer.clone(),
             producer_sequence: self.first_number + self.sent as u64,
+            cursor: None,
         };
         self.sent += 1;
         Some(events.chain(codec::encode(&numbering)))

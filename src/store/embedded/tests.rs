@@ -1,1 +1,194 @@
+//! The log on real files: what a start makes of torn, damaged and missing ones.
 
+use std::{fs, path::Path, sync::Arc};
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use super::{Key, Store};
+use crate::{
+    event::{Identity, Scope},
+    store::Drafter,
+};
+
+const SEGMENT_BYTES: u64 = 4096;
+
+fn body(sequence: u64) -> Vec<u8> {
+    format!("event {sequence:03} ").repeat(20).into_bytes()
+}
+
+/// The store, and the sequences of the changes that it replayed.
+fn open(folder: &Path) -> Result<(Store, Vec<u64>)> {
+    let mut replayed = Vec::new();
+    let (store, _) = Store::open(folder)?.replay(SEGMENT_BYTES, |changes| {
+        replayed.push(std::str::from_utf8(&changes)?.parse()?);
+        Ok(())
+    })?;
+    Ok((store, replayed))
+}
+
+/// Each in a commit of its own.
+async fn append(store: &Store, sequences: impl IntoIterator<Item = u64>) {
+    for sequence in sequences {
+        let mut drafter = Drafter::for_events([200].into_iter());
+        drafter.push(0, Identity { name: 1, key: 1, old_key: 1, scope: Scope::Keyless }, None, &body(sequence));
+        let blocks = drafter.finish().into_iter().map(|draft| Arc::new(draft.place(sequence, 0))).collect();
+        store.until_durable(store.append(blocks, sequence.to_string().into_bytes(), None)).await;
+    }
+}
+
+fn read(store: &Store, sequence: u64) -> Result<Option<Vec<u8>>> {
+    let block = store.load(sequence)?.and_then(|loaded| loaded.block_with(sequence));
+    Ok(block.map(|block| block.body(block.find(sequence).unwrap()).to_vec()))
+}
+
+fn checkpoint(store: &Store) {
+    store.finish_checkpoint(store.begin_checkpoint(false)).unwrap();
+}
+
+/// A copy of the folder as it is, as if the hub had been killed. sled keeps its lock on the original for a while.
+fn copy(from: &Path) -> TempDir {
+    fn copy_into(from: &Path, to: &Path) {
+        for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            let target = to.join(entry.file_name());
+            if entry.path().is_dir() {
+                fs::create_dir(&target).unwrap();
+                copy_into(&entry.path(), &target);
+            } else {
+                fs::copy(entry.path(), target).unwrap();
+            }
+        }
+    }
+    let to = TempDir::new().unwrap();
+    copy_into(from, to.path());
+    to
+}
+
+fn segment(folder: &TempDir, number: u64) -> std::path::PathBuf {
+    folder.path().join(format!("log/{number:012}.log"))
+}
+
+fn refusal(folder: &TempDir) -> String {
+    format!("{:#}", open(folder.path()).err().expect("it is refused"))
+}
+
+async fn written(sequences: impl IntoIterator<Item = u64>) -> (TempDir, Store) {
+    let folder = TempDir::new().unwrap();
+    let (store, _) = open(folder.path()).unwrap();
+    append(&store, sequences).await;
+    (folder, store)
+}
+
+#[tokio::test]
+async fn a_start_replays_what_came_after_the_checkpoint() {
+    let (folder, store) = written(1..=40).await;
+    let large: Vec<u8> = (0..5000).map(|n| n as u8).collect();
+    store.table.put(Key(1, 2, 3), Some([&large[..], &large].concat()));
+    checkpoint(&store);
+    store.table.put(Key(1, 2, 3), Some(large.clone()));
+    checkpoint(&store);
+    store.table.put(Key(1, 2, 3), None);
+    append(&store, 41..=70).await;
+
+    let folder = copy(folder.path());
+    let (store, replayed) = open(folder.path()).unwrap();
+    assert_eq!(replayed, Vec::from_iter(41..=70));
+    assert_eq!(store.table.get(Key(1, 2, 3)), Some(large));
+    (1..=70).for_each(|sequence| assert_eq!(read(&store, sequence).unwrap(), Some(body(sequence))));
+    assert_eq!(read(&store, 71).unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_torn_last_write_is_cut_off_wherever_it_tears() {
+    let (original, store) = written(1..=3).await;
+    let whole = fs::read(segment(&original, 2)).unwrap().len();
+    append(&store, [4]).await;
+    let bytes = fs::read(segment(&original, 2)).unwrap();
+    for cut in (whole..bytes.len()).step_by(23) {
+        // The disk may have written the end of the commit and not its start.
+        let holed = [&bytes[..cut], &[!bytes[cut]], &bytes[cut + 1..]].concat();
+        for torn in [&bytes[..cut], &holed] {
+            let folder = copy(original.path());
+            fs::write(segment(&folder, 2), torn).unwrap();
+            let (store, replayed) = open(folder.path()).unwrap();
+            assert_eq!(replayed, [1, 2, 3], "at byte {cut}");
+            append(&store, [5]).await;
+            assert_eq!(open(copy(folder.path()).path()).unwrap().1, [1, 2, 3, 5], "at byte {cut}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn damage_before_the_last_write_is_not_taken_for_a_tear() {
+    let (original, store) = written(1..=20).await;
+    let before_last = fs::read(segment(&original, 3)).unwrap().len();
+    append(&store, [21]).await;
+    for (number, end) in [(2, SEGMENT_BYTES as usize), (3, before_last)] {
+        for at in (0..end).step_by(211) {
+            let folder = copy(original.path());
+            let mut bytes = fs::read(segment(&folder, number)).unwrap();
+            bytes[at] ^= 4;
+            fs::write(segment(&folder, number), &bytes).unwrap();
+            assert!(refusal(&folder).contains(&format!("{number:012}.log is damaged")), "segment {number}, byte {at}");
+            assert_eq!(fs::read(segment(&folder, number)).unwrap(), bytes);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_event_is_reported_when_it_is_read() {
+    let (folder, store) = written(1..=20).await;
+    let mut bytes = fs::read(segment(&folder, 2)).unwrap();
+    bytes[100] ^= 1;
+    fs::write(segment(&folder, 2), bytes).unwrap();
+    assert!(read(&store, 1).unwrap_err().to_string().contains("damaged at byte"));
+}
+
+#[tokio::test]
+async fn a_missing_part_is_named() {
+    let (original, store) = written(1..=20).await;
+    checkpoint(&store);
+    append(&store, 21..=50).await;
+    store.remove(1, false).unwrap();
+    for (part, words) in [
+        ("log/000000000004.log", "4.log is missing"),
+        ("log/000000000005.log", "5.log is missing"),
+        ("FORMAT", "no FORMAT"),
+        ("journals", "journals"),
+    ] {
+        let folder = copy(original.path());
+        let path = folder.path().join(part);
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();
+        assert!(refusal(&folder).contains(words), "without {part}");
+    }
+}
+
+#[tokio::test]
+async fn nothing_in_a_reused_file_comes_back() {
+    let (folder, store) = written(1..=20).await;
+    checkpoint(&store);
+    store.remove(2, true).unwrap();
+    append(&store, 21..=34).await;
+    assert!(!store.has_spares() && fs::metadata(segment(&folder, 4)).unwrap().len() >= SEGMENT_BYTES);
+
+    let folder = copy(folder.path());
+    let (store, replayed) = open(folder.path()).unwrap();
+    assert_eq!(replayed, Vec::from_iter(21..=34));
+    assert_eq!(read(&store, 10).unwrap(), None);
+}
+
+#[tokio::test]
+async fn compaction_keeps_what_is_needed_and_no_more() {
+    let (folder, store) = written(1..=20).await;
+    checkpoint(&store);
+    store.compact(2, |sequence| sequence != 3).unwrap();
+    assert_eq!(read(&store, 3).unwrap(), Some(body(3)), "one event is not worth a rewrite");
+    store.compact(2, |sequence| [2, 9].contains(&sequence)).unwrap();
+    assert!(fs::metadata(segment(&folder, 2)).unwrap().len() < 600);
+
+    let copied = copy(folder.path());
+    for store in [store, open(copied.path()).unwrap().0] {
+        let left = (1..=12).filter(|&sequence| read(&store, sequence).unwrap() == Some(body(sequence)));
+        assert_eq!(left.collect::<Vec<_>>(), [2, 9]);
+    }
+}

@@ -1,0 +1,8 @@
+//! Each handler against the real thing. The tests that need more than Rust are ignored; `scripts/test` tells how to run them.
+
+#[path = "../hub/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "each test crate uses a part of it")]
+mod support;
+
+mod common;
+mod frame;
