@@ -66,11 +66,7 @@ impl Tls {
     }
 
     fn config_trusting(&self, authorities: Arc<RootCertStore>) -> Result<ClientConfig, String> {
-        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let builder = builder
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(authorities);
+        let builder = ClientConfig::builder().with_root_certificates(authorities);
         match &self.identity {
             None => Ok(builder.with_no_client_auth()),
             Some((chain, key)) => builder.with_client_auth_cert(chain.clone(), key.clone_key()).map_err(|error| {

@@ -62,6 +62,7 @@ fn any_subscriber(rng: &mut Rng) -> Subscriber {
 
 fn any_spec(rng: &mut Rng) -> EventSpec {
     EventSpec {
+        tombstones: None,
         publisher: any_pattern(rng),
         name: any_pattern(rng),
         persistence: rng.i32(0..3),
