@@ -87,7 +87,8 @@ impl Rules {
 
 /// Rounds up, so that a short time is not no time. A negative one is none.
 pub fn millis(duration: Option<prost_types::Duration>) -> Option<Millis> {
-    let duration = std::time::Duration::try_from(duration?).ok()?;
+    let prost_types::Duration { seconds, nanos } = duration?;
+    let nanos = u128::try_from(seconds).ok()? * 1_000_000_000 + u128::try_from(nanos).ok()?;
     // Far from overflowing when a time is added.
-    Some(duration.as_nanos().div_ceil(1_000_000).min(1 << 50) as u64)
+    Some(nanos.div_ceil(1_000_000).min(1 << 50) as u64)
 }

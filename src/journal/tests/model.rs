@@ -13,6 +13,9 @@ use crate::{
     journal::{ConsumerId, Millis, Ordering, Rules, State},
 };
 
+/// A key that names share.
+pub const ORDERING_KEY: u64 = 77;
+
 #[derive(Clone, Debug)]
 pub struct Item {
     pub event: NewEvent,
@@ -43,6 +46,9 @@ pub struct Model {
     pub paused: bool,
     /// The highest offset that an ordered consumer was given.
     pub handed: u64,
+    /// Truncates, key changes and events with an ordering key, which tie records together, that left without their turn.
+    /// Until the schedule is made anew, they keep their place in it.
+    pub ghosts: BTreeMap<u64, Identity>,
     last_offset: u64,
 }
 
@@ -69,6 +75,7 @@ impl Model {
             ledger: Ledger::default(),
             paused: false,
             handed: 0,
+            ghosts: BTreeMap::new(),
             last_offset: 0,
         }
     }
@@ -104,6 +111,12 @@ impl Model {
             Ordering::Unordered => false,
         };
         self.in_state(State::Waiting).filter(first).map(|(earlier, _)| earlier)
+    }
+
+    pub fn is_behind_ghost(&self, offset: u64) -> bool {
+        let identity = self.items[&offset].event.identity;
+        self.rules.ordering == Ordering::PerKey
+            && self.ghosts.range(..offset).any(|(_, &ghost)| related(ghost, identity))
     }
 
     /// `buried` tells which followers the journal has found at once.
@@ -156,6 +169,12 @@ impl Model {
     /// Takes over what the journal did by itself, if it had the right to.
     pub fn catch_up(&mut self, real: &BTreeMap<u64, State>, now: Millis) {
         for (offset, item) in self.items.clone() {
+            let identity = item.event.identity;
+            let links =
+                identity.scope == Scope::Truncate || identity.key != identity.old_key || identity.key == ORDERING_KEY;
+            if links && item.state == State::Waiting && real.get(&offset) != Some(&State::Waiting) {
+                self.ghosts.insert(offset, identity);
+            }
             match (item.state, real.get(&offset)) {
                 (State::Waiting, Some(State::Dead)) => self.follow(offset),
                 (State::Waiting, None) => {
@@ -241,6 +260,7 @@ impl Model {
                 Operation::Redrive | Operation::Replay => self.requeue(offset, force),
             }
         }
+        self.ghosts.clear();
         self.leases.retain(|_, lease| self.items.contains_key(&lease.offset));
         self.leases.values_mut().for_each(|lease| lease.overtaken = true);
         for offset in self.in_state(State::Dead).map(|(offset, _)| offset).collect::<Vec<_>>() {

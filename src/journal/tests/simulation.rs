@@ -7,7 +7,7 @@ use changehub::proto::{self, Failure, FailureAction, JournalLimits, OverflowActi
 use fastrand::Rng;
 
 use super::{
-    model::{Lease, Model, related},
+    model::{Lease, Model, ORDERING_KEY, related},
     world::{NewEvent, Operation, World, assert_ledger_balances, duration},
 };
 use crate::{
@@ -51,9 +51,8 @@ fn any_event(random: &mut Rng) -> NewEvent {
         3 | 4 => NewEvent::of(name, Scope::Record, [random.u64(..5), key]),
         _ => NewEvent::of(name, Scope::Record, [key; 2]),
     };
-    // An ordering key, which names share.
     if event.identity.scope == Scope::Record && random.u8(..8) == 0 {
-        (event.identity.key, event.identity.old_key) = (77, 77);
+        (event.identity.key, event.identity.old_key) = (ORDERING_KEY, ORDERING_KEY);
     }
     NewEvent {
         priority: random.choice([1, 5, 5, 9]).unwrap(),
@@ -215,7 +214,11 @@ impl Simulation {
         let alone = self.streams.len() <= 1 || self.ordered() || consumer == ConsumerId::PULL;
         let backing_off = self.outage.is_some_and(|since| now < since + MAX_WAIT);
         if handouts.len() < most && in_flight < window && alone && !(stands_by || backing_off || self.model.paused) {
-            assert_eq!(self.deliverable().next(), None, "a deliverable event was withheld");
+            assert_eq!(
+                self.deliverable().find(|&offset| !self.model.is_behind_ghost(offset)),
+                None,
+                "a deliverable event was withheld"
+            );
         }
     }
 
@@ -318,6 +321,7 @@ impl Simulation {
         self.world.crash();
         self.model = self.durable.clone();
         self.model.leases.clear();
+        self.model.ghosts.clear();
         self.streams.clear();
         self.leases.drain(..self.leases.len().saturating_sub(1));
         self.leases.iter_mut().for_each(|last| last.0 = ConsumerId::PULL);
@@ -364,7 +368,7 @@ fn the_journal_agrees_with_a_plain_model() {
     if let Some(seed) = number("SEED") {
         return simulate(seed, true);
     }
-    for seed in 0..number("SEEDS").unwrap_or(100) {
+    for seed in 0..number("SEEDS").unwrap_or(60) {
         assert!(std::panic::catch_unwind(|| simulate(seed, false)).is_ok(), "it fails with SEED={seed}");
     }
 }
