@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let unchanged = |error| anyhow!("{error:#}\nNothing was changed.");
+    let unchanged = |error| anyhow!("{error:#} (nothing was changed)");
     let wanted = read(&args.file).map_err(unchanged)?;
     let client = args.connection.client().await?;
     let current = Config::of_hub(&client).await?;
@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         change.call.make(&client, args.force).await.map_err(|status| {
             let (verb, what, all) = (change.verb, &change.what, counted(changes.len() as u64, "change"));
             anyhow!(
-                "cannot {verb} {what}: {}\nMade {done} of {all}; `apply` again makes the rest.",
+                "cannot {verb} {what}: {} (made {done} of {all}; `apply` again makes the rest)",
                 Error::from(status)
             )
         })?;

@@ -270,6 +270,18 @@ fn debezium_dates_and_times_become_iso_8601() {
 }
 
 #[test]
+fn the_schema_says_what_kind_text_is() {
+    for (literal, value, kind) in [
+        ("int64", r#""7""#, Kind::IntValue(7)),
+        ("string", r#""7""#, Kind::StringValue("7".into())),
+        ("double", r#""-Infinity""#, Kind::DoubleValue(f64::NEG_INFINITY)),
+        ("BYTES", r#""AP8=""#, Kind::BytesValue(vec![0, 255])),
+    ] {
+        assert_eq!(decoded(&format!(r#""type":"{literal}""#), value), Some(kind));
+    }
+}
+
+#[test]
 fn an_unavailable_value_is_absent_whatever_its_shape() {
     let text = "__debezium_unavailable_value";
     for value in [

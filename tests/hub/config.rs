@@ -81,7 +81,7 @@ fn a_bad_file_changes_nothing_and_names_its_line() {
         ("\"M3:MITMAS\"", "\"M3:MITMAS:U\"", ["line 40", "a mirror needs"]),
         ("\"7d\"", "7d", ["line 20", "not valid TOML"]),
     ] {
-        apply(&hub, FULL.replace(good, bad), &[]).fails(1, &words).fails(1, &["Nothing was changed"]);
+        apply(&hub, FULL.replace(good, bad), &[]).fails(1, &words).fails(1, &["nothing was changed"]);
     }
     apply(&hub, b"# one\n# tv\xe5\n", &[]).fails(1, &["line 2", "UTF-8"]);
     hub.cli(&["apply", "no-such.toml"]).fails(1, &["no-such.toml"]);
@@ -97,7 +97,7 @@ async fn nothing_is_deleted_without_prune_and_no_event_without_force() {
     hub.publish([event("M3", "MITMAS", Operation::Create, 1)]).await;
     let other = SEARCH.replace("search", "other");
     for flags in [&["--prune"][..], &["--prune", "--dry-run"]] {
-        apply(&hub, &other, flags).fails(1, &["search still holds 1 event", "--force", "Nothing was changed"]);
+        apply(&hub, &other, flags).fails(1, &["search still holds 1 event", "--force", "nothing was changed"]);
     }
     assert_eq!(export(&hub), FULL);
 

@@ -112,13 +112,13 @@ async fn a_file_with_a_bad_line_publishes_nothing() {
         (&large.to_string(), "limit"),
     ] {
         let content = format!("{}\n{bad}\n{}", order_lines(0..2000), order_lines(0..1));
-        publish_file(&hub, content, &[]).fails(1, &["line 2002", cause, "Nothing was published"]);
+        publish_file(&hub, content, &[]).fails(1, &["line 2002", cause, "nothing was published"]);
     }
 
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, order_lines(0..3) + "{").unwrap();
     let redirected = hub.command(&["publish"]).stdin(Stdio::from(file.reopen().unwrap())).output().unwrap();
-    assert_has(&String::from_utf8_lossy(&redirected.stderr), &["stdin, line 4", "Nothing was published"]);
+    assert_has(&String::from_utf8_lossy(&redirected.stderr), &["stdin, line 4", "nothing was published"]);
     assert_eq!(hub.status("all").await.last_offset, 0);
 }
 

@@ -42,7 +42,7 @@ async fn show(hub: &mut ChildHub) -> anyhow::Result<()> {
     let screen = Screen::new();
     hub.start().await?;
     let title = screen.paint(BOLD, "One day at a small ERP");
-    screen.line(format_args!("{title}, on a real hub at {}. Each ✓ is checked.", hub.address))?;
+    screen.line(format_args!("{title}, on a real hub at {}. ✓ marks a check.", hub.address))?;
 
     let client = Client::connect(&hub.address).await?;
     let events = erp::day(3 * SHIFT);

@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let parser = || EventParser::new(args.format, overrides.clone());
     let input = Input::open(args.file.as_deref())?;
     if input.length().is_some() {
-        check(&input, parser()).map_err(|error| anyhow!("{error:#}\nNothing was published."))?;
+        check(&input, parser()).map_err(|error| anyhow!("{error:#} (nothing was published)"))?;
     }
     let client = args.connection.client().await?;
     if input.is_terminal() {
@@ -130,27 +130,27 @@ impl Job {
             () = interrupts.second() => {
                 self.progress.finish_and_clear();
                 let accepted = counted(self.publisher.totals().accepted, "event");
-                bail!("interrupted without the hub's answer\nIt accepted {accepted}, and perhaps some after that.");
+                bail!("interrupted without the hub's answer (it accepted {accepted}, and perhaps some after that)");
             }
         };
         self.progress.finish_and_clear();
 
         let totals = self.publisher.totals();
         let accepted = match totals.accepted {
-            0 => "No event was accepted".into(),
-            events => format!("The hub accepted {}, up to line {}", counted(events, "event"), lines.of(events - 1)),
+            0 => "no event was accepted".into(),
+            events => format!("the hub accepted {}, up to line {}", counted(events, "event"), lines.of(events - 1)),
         };
         match (flushed, read) {
             (Ok(_), Ok(skipped)) => report(totals, &skipped, warned),
-            (Ok(_), Err(error)) => bail!("{error:#}\n{accepted}."),
+            (Ok(_), Err(error)) => bail!("{error:#} ({accepted})"),
             (Err(Error::Refused { index, reason, .. }), _) => {
-                bail!("{}, line {}: the hub refused it: {reason}\n{accepted}.", self.input.name, lines.of(index))
+                bail!("{}, line {}: the hub refused it: {reason} ({accepted})", self.input.name, lines.of(index))
             }
             (Err(Error::PublishStopped { cause, .. }), _) => {
                 let last = lines.of(totals.published - 1);
-                bail!("{cause}\n{accepted}. Later ones, up to line {last}, got no answer and may have been accepted.")
+                bail!("{cause} ({accepted}; later ones, up to line {last}, got no answer and may have been accepted)")
             }
-            (Err(error), _) => bail!("{error}\n{accepted}."),
+            (Err(error), _) => bail!("{error} ({accepted})"),
         }
     }
 

@@ -80,7 +80,8 @@ fn literal(json: Json, schema: &Schema) -> Result<Kind, String> {
             }
             object.close();
         }
-        Literal::Plain => return json.value(),
+        Literal::Integer if json.is_text() => return json.integer().map(Kind::IntValue),
+        Literal::Integer | Literal::Plain => return json.value(),
     }
     Ok(Kind::JsonValue(String::from_utf8(out).expect("JSON is written as UTF-8")))
 }

@@ -36,6 +36,7 @@ pub enum Literal {
     /// JSON's own reading of it is right.
     #[default]
     Plain,
+    Integer,
     Bytes,
     Float,
     Array,
@@ -47,7 +48,8 @@ impl TryFrom<String> for Literal {
 
     fn try_from(word: String) -> Result<Self, String> {
         Ok(match &*word.trim().to_ascii_lowercase() {
-            "int8" | "int16" | "int32" | "int64" | "boolean" | "string" | "map" => Self::Plain,
+            "int8" | "int16" | "int32" | "int64" => Self::Integer,
+            "boolean" | "string" | "map" => Self::Plain,
             "bytes" => Self::Bytes,
             "float" | "double" | "float32" | "float64" => Self::Float,
             "array" => Self::Array,
