@@ -1,6 +1,6 @@
 //! `kill -9` under load, over and over.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use changehub::proto::{self, hub_service_client::HubServiceClient};
 use tokio::sync::{mpsc, watch};
@@ -28,13 +28,24 @@ async fn kills_among_segment_changes_lose_nothing() {
 async fn kills_among_segment_deletions_lose_nothing() {
     let mut hub = Hub::start_with(&["--segment-bytes", "65536"]);
     hub.create(subscriber("live")).await;
-    load_and_kill(&mut hub, "live").await;
+    load_and_kill(&mut hub, "live", async |hub, _| {
+        let segments = fs::read_dir(hub.data().join("log")).unwrap().map(|file| file.unwrap().path());
+        let segments: Vec<_> = segments.collect();
+        eventually("a segment is deleted", async || segments.iter().any(|segment| !segment.exists())).await;
+    })
+    .await;
 }
 
 async fn survive_kills(mut hub: Hub) {
     hub.create(subscriber("live")).await;
     hub.create(subscriber("absent")).await;
-    let live = load_and_kill(&mut hub, "absent").await;
+    let live = load_and_kill(&mut hub, "absent", async |_, random| {
+        // Some runs last long enough for a checkpoint.
+        if random.bool() {
+            tokio::time::sleep(Duration::from_millis(random.u64(..250))).await;
+        }
+    })
+    .await;
 
     let mut absent = hub.attach("absent").await;
     for (late, early) in absent.consume(live.len()).await.iter().zip(&live) {
@@ -46,7 +57,11 @@ async fn survive_kills(mut hub: Hub) {
 }
 
 /// Returns what the subscriber `live` got, without repeats, having checked it against what was published.
-async fn load_and_kill(hub: &mut Hub, counted: &str) -> Vec<proto::Delivery> {
+async fn load_and_kill(
+    hub: &mut Hub,
+    counted: &str,
+    before_kill: impl AsyncFn(&Hub, &mut fastrand::Rng),
+) -> Vec<proto::Delivery> {
     let mut random = seeded();
     let (answered, mut progress) = watch::channel(0);
     let mut got = BTreeMap::new();
@@ -55,6 +70,7 @@ async fn load_and_kill(hub: &mut Hub, counted: &str) -> Vec<proto::Delivery> {
         let goal = *progress.borrow() + random.u64(1..60);
         let producer = tokio::spawn(produce_until_lost(hub.stub(), answered.clone()));
         soon("answers", progress.wait_for(|answered| *answered >= goal)).await.unwrap();
+        before_kill(hub, &mut random).await;
         std::thread::sleep(Duration::from_micros(random.u64(..3000)));
         hub.kill();
         producer.await.unwrap();
