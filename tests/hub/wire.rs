@@ -155,7 +155,13 @@ async fn no_damaged_event_that_is_accepted_breaks_a_consumer() {
         let mut bytes = good.clone();
         bytes[random.usize(..good.len())] ^= 1 << random.u8(..8);
         match publish(&hub, std::slice::from_ref(&bytes)).await {
-            Ok(_) => accepted.push(proto::Event::decode(&bytes[..]).expect("the hub accepts only what decodes")),
+            Ok(_) => {
+                let event = proto::Event::decode(&bytes[..]).expect("the hub accepts only what decodes");
+                // Damage can turn another field into `id`, which makes a repeat a duplicate.
+                if event.id.is_empty() || !accepted.contains(&event) {
+                    accepted.push(event);
+                }
+            }
             Err(status) => assert_status(&status, Code::InvalidArgument, &["event 0"]),
         }
     }
