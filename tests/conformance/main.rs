@@ -42,6 +42,7 @@ macro_rules! suite {
                 publishing::doubles_nothing_after_a_lost_answer,
                 publishing::names_a_refused_event,
                 publishing::names_an_event_that_is_too_large,
+                publishing::names_a_refused_event_behind_other_requests,
                 publishing::waits_for_a_full_journal,
                 publishing::skips_unwanted_events,
                 values::carries_events_near_the_size_limit,

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{
     agent::{Agent, Language},
     relay::Relay,
-    support::{Hub, eventually, ids, subscriber, subscription},
+    support::{Hub, eventually, ids, seeded, subscriber, subscription},
     text_form::{Event, order},
 };
 
@@ -76,6 +76,23 @@ pub async fn names_a_refused_event(language: Language) {
 pub async fn names_an_event_that_is_too_large(language: Language) {
     let refused = order(-1).with("scan", format!("string:{}", "x".repeat(3 << 20)));
     expect_refusal(language, refused, "limit").await;
+}
+
+/// The answers to earlier requests arrive together with the refusal, and none of them may be overlooked.
+pub async fn names_a_refused_event_behind_other_requests(language: Language) {
+    let hub = hub().await;
+    let mut agent = Agent::connect(language, hub.address()).await;
+    let mut random = seeded();
+    for _ in 0..5 {
+        agent.call(json!({"do": "publisher"})).await.unwrap();
+        let index = random.i64(20..60);
+        let padded = |id| order(id).with("note", format!("string:{}", "x".repeat(50_000)));
+        let refused = Event { publisher: "changehub".into(), ..order(-1) };
+        let events = (0..index).map(padded).chain([refused]).chain((100..120).map(padded));
+        let failure = agent.publish(events).await.expect_err("the event is refused");
+        assert_eq!(failure.index, Some(index as u64), "{failure:?}");
+        expect_journal(&hub, index).await;
+    }
 }
 
 async fn expect_refusal(language: Language, refused: Event, word: &str) {
