@@ -1,6 +1,7 @@
 //! The Rust client: against the real hub, and against a scripted one for what the real one does only by chance.
 
 mod consumer;
+mod handler;
 mod publisher;
 mod scripted;
 mod scripted_consumer;
