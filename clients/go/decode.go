@@ -18,6 +18,14 @@ type decoder struct{ malformed bool }
 
 func (d *decoder) finish(f *fields) { d.malformed = d.malformed || f.malformed }
 
+// join spares the usual case a call into the runtime.
+func join(earlier, message string) string {
+	if earlier == "" {
+		return message
+	}
+	return earlier + message
+}
+
 // decode fills an empty event. Its strings share the memory of encoded.
 func (e *Event) decode(encoded string) error {
 	var d decoder
@@ -92,7 +100,7 @@ func (d *decoder) addField(record Record, at *fields) Record {
 		case tagMapKey:
 			name = f.text
 		case tagMapValue:
-			value += f.text
+			value = join(value, f.text)
 		}
 	}
 	d.finish(&f)
@@ -101,7 +109,7 @@ func (d *decoder) addField(record Record, at *fields) Record {
 }
 
 func (d *decoder) value(message string) any {
-	var last fields
+	var last field
 	f := fields{rest: message}
 	for f.next() {
 		switch f.tag {
@@ -109,9 +117,9 @@ func (d *decoder) value(message string) any {
 			if last.tag == tagTimestamp {
 				f.text = last.text + f.text
 			}
-			last = f
+			last = f.field
 		case tagNull, tagBool, tagInt, tagDouble, tagString, tagBytes, tagDecimal, tagJSON:
-			last = f
+			last = f.field
 		}
 	}
 	d.finish(&f)

@@ -160,7 +160,9 @@ func (c *Consumer) finish(w *call, unmarked outcome) {
 		return unmarked
 	})
 	c.running = slices.DeleteFunc(c.running, func(other *call) bool { return other == w })
-	c.outgoing.broadcast()
+	if w.session.hasOutgoing() {
+		c.outgoing.broadcast()
+	}
 	c.wishes.broadcast()
 	if c.closing || c.canBegin() {
 		c.news.broadcast()

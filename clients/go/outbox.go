@@ -15,7 +15,7 @@ const (
 	requestBytes  = 512 << 10
 	requestEvents = 8192
 	// A request that is not full goes out only while fewer than this are unanswered, so requests grow under load.
-	eagerRequests = 8
+	eagerRequests = 2
 )
 
 // A batch is the events of one PublishRequest. Unless the hub refuses it, a batch that was sent keeps its events and

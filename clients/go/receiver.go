@@ -13,7 +13,11 @@ import (
 	"changehub/hubpb"
 )
 
-const defaultAckDeadline = 30 * time.Second
+const (
+	defaultAckDeadline = 30 * time.Second
+	// gatherTime spaces out settlements under load. Each costs a system call, and makes the hub answer with as few events.
+	gatherTime = 2 * time.Millisecond
+)
 
 // An attachment is one Subscribe stream.
 type attachment struct {
@@ -175,11 +179,20 @@ func (c *Consumer) receive(a *attachment) error {
 
 func (c *Consumer) writeSettlements(a *attachment) {
 	s := a.session
+	gathered := time.AfterFunc(gatherTime, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		s.gathering = false
+		c.outgoing.broadcast()
+	})
+	defer gathered.Stop()
 	for {
 		c.mu.Lock()
-		err := c.outgoing.await(a.ctx, &c.mu, func() bool { return len(s.settlements) > 0 || s.ending })
+		err := c.outgoing.await(a.ctx, &c.mu, s.hasOutgoing)
 		settlements, ending := s.settlements, s.ending
-		s.settlements = nil
+		if s.settlements, s.gathering = nil, len(s.inbox) > 0; s.gathering {
+			gathered.Reset(gatherTime)
+		}
 		c.mu.Unlock()
 		if err != nil {
 			return

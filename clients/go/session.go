@@ -42,6 +42,8 @@ type session struct {
 
 	settlements []*hubpb.Settlement
 	lastBytes   int
+	// gathering holds settlements back for a moment, while the handlers have more to do anyway.
+	gathering bool
 	// hasSettled says that there is something for the hub to confirm.
 	hasSettled bool
 	// lost is what ended the stream before the hub confirmed.
@@ -132,6 +134,10 @@ func (s *session) settlementWithRoom(bytes int) *hubpb.Settlement {
 	s.lastBytes += bytes
 	s.spoke = true
 	return s.settlements[len(s.settlements)-1]
+}
+
+func (s *session) hasOutgoing() bool {
+	return s.ending || len(s.settlements) > 0 && (!s.gathering || len(s.inbox) == 0)
 }
 
 func (s *session) end() {

@@ -106,8 +106,11 @@ func endMessage(b []byte, start int) []byte {
 type fields struct {
 	rest      string
 	malformed bool
+	field
+}
 
-	// The current field, whose value is in number or text.
+// A field has its value in number or text.
+type field struct {
 	tag    uint64
 	number uint64
 	text   string
@@ -116,6 +119,12 @@ type fields struct {
 func (f *fields) next() bool {
 	if f.rest == "" {
 		return false
+	}
+	// Nearly every field has a tag of one byte and a length of one byte.
+	if rest := f.rest; len(rest) >= 2 && uint64(rest[0]&0x87) == delimited && rest[1] < 0x80 && int(rest[1])+2 <= len(rest) {
+		end := int(rest[1]) + 2
+		f.tag, f.text, f.rest = uint64(rest[0]), rest[2:end], rest[end:]
+		return true
 	}
 	f.tag = f.varint()
 	switch wireType := protowire.Type(f.tag & 7); wireType {

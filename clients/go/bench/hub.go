@@ -24,22 +24,24 @@ func openHub(ctx context.Context, address, queue string) (*hub, error) {
 	return &hub{client, queue}, err
 }
 
-func (r row) record() changehub.Record {
-	return changehub.Record{
-		"CONO": r.CONO, "ORNO": r.ORNO, "ITNO": r.ITNO, "ITDS": r.ITDS, "STAT": r.STAT, "RESP": r.RESP,
-		"UNMS": r.UNMS, "ITGR": r.ITGR, "ITTY": r.ITTY, "CUCD": r.CUCD, "PUPR": changehub.Decimal(r.PUPR),
-		"SAPR": changehub.Decimal(r.SAPR), "GRWE": r.GRWE, "RGDT": r.RGDT, "CHNO": r.CHNO, "CHID": r.CHID,
-	}
+func (r row) copyTo(to changehub.Record) {
+	to["CONO"], to["ORNO"], to["ITNO"], to["ITDS"] = r.CONO, r.ORNO, r.ITNO, r.ITDS
+	to["STAT"], to["RESP"], to["UNMS"], to["ITGR"] = r.STAT, r.RESP, r.UNMS, r.ITGR
+	to["ITTY"], to["CUCD"], to["PUPR"], to["SAPR"] = r.ITTY, r.CUCD, changehub.Decimal(r.PUPR), changehub.Decimal(r.SAPR)
+	to["GRWE"], to["RGDT"], to["CHNO"], to["CHID"] = r.GRWE, r.RGDT, r.CHNO, r.CHID
 }
 
 func (h *hub) publish(ctx context.Context, events int) error {
 	publisher := h.client.NewPublisher(nil)
+	// Publish copies the event, so its maps can be filled again.
+	event := &changehub.Event{
+		Publisher: h.queue, Name: "MITMAS", Operation: changehub.Update, KeyFields: []string{"CONO", "ORNO"},
+		Before: changehub.Record{}, After: changehub.Record{},
+	}
 	for number := range events {
-		_, err := publisher.Publish(ctx, &changehub.Event{
-			Publisher: h.queue, Name: "MITMAS", Operation: changehub.Update, KeyFields: []string{"CONO", "ORNO"},
-			Before: newRow(number, "10").record(), After: newRow(number, "20").record(),
-		})
-		if err != nil {
+		newRow(number, "10").copyTo(event.Before)
+		newRow(number, "20").copyTo(event.After)
+		if _, err := publisher.Publish(ctx, event); err != nil {
 			return err
 		}
 	}
