@@ -107,6 +107,11 @@ class AdminServiceStub(object):
                 request_serializer=changehub_dot_v1_dot_admin__pb2.DeleteEventSpecRequest.SerializeToString,
                 response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                 _registered_method=True)
+        self.ListTombstones = channel.unary_unary(
+                '/changehub.v1.AdminService/ListTombstones',
+                request_serializer=changehub_dot_v1_dot_admin__pb2.ListTombstonesRequest.SerializeToString,
+                response_deserializer=changehub_dot_v1_dot_admin__pb2.ListTombstonesResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer(object):
@@ -204,6 +209,13 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTombstones(self, request, context):
+        """Newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -276,6 +288,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.DeleteEventSpec,
                     request_deserializer=changehub_dot_v1_dot_admin__pb2.DeleteEventSpecRequest.FromString,
                     response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'ListTombstones': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTombstones,
+                    request_deserializer=changehub_dot_v1_dot_admin__pb2.ListTombstonesRequest.FromString,
+                    response_serializer=changehub_dot_v1_dot_admin__pb2.ListTombstonesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -657,6 +674,33 @@ class AdminService(object):
             '/changehub.v1.AdminService/DeleteEventSpec',
             changehub_dot_v1_dot_admin__pb2.DeleteEventSpecRequest.SerializeToString,
             google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTombstones(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/changehub.v1.AdminService/ListTombstones',
+            changehub_dot_v1_dot_admin__pb2.ListTombstonesRequest.SerializeToString,
+            changehub_dot_v1_dot_admin__pb2.ListTombstonesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -56,6 +56,8 @@ class AdminServiceStub:
     PutEventSpec: _grpc.UnaryUnaryMultiCallable[_admin_pb2.PutEventSpecRequest, _admin_pb2.EventSpec]
     ListEventSpecs: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListEventSpecsRequest, _admin_pb2.ListEventSpecsResponse]
     DeleteEventSpec: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DeleteEventSpecRequest, _empty_pb2.Empty]
+    ListTombstones: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListTombstonesRequest, _admin_pb2.ListTombstonesResponse]
+    """Newest first."""
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -83,6 +85,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     PutEventSpec: _aio.UnaryUnaryMultiCallable[_admin_pb2.PutEventSpecRequest, _admin_pb2.EventSpec]  # type: ignore[assignment]
     ListEventSpecs: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListEventSpecsRequest, _admin_pb2.ListEventSpecsResponse]  # type: ignore[assignment]
     DeleteEventSpec: _aio.UnaryUnaryMultiCallable[_admin_pb2.DeleteEventSpecRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    ListTombstones: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListTombstonesRequest, _admin_pb2.ListTombstonesResponse]  # type: ignore[assignment]
+    """Newest first."""
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """Manages a tenant. A change is durable and in force when its call returns."""
@@ -191,5 +195,13 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.DeleteEventSpecRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def ListTombstones(
+        self,
+        request: _admin_pb2.ListTombstonesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListTombstonesResponse, _abc.Awaitable[_admin_pb2.ListTombstonesResponse]]:
+        """Newest first."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

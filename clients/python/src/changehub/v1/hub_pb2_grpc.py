@@ -45,6 +45,11 @@ class HubServiceStub(object):
                 request_serializer=changehub_dot_v1_dot_hub__pb2.PublishRequest.SerializeToString,
                 response_deserializer=changehub_dot_v1_dot_hub__pb2.PublishResponse.FromString,
                 _registered_method=True)
+        self.GetCursor = channel.unary_unary(
+                '/changehub.v1.HubService/GetCursor',
+                request_serializer=changehub_dot_v1_dot_hub__pb2.GetCursorRequest.SerializeToString,
+                response_deserializer=changehub_dot_v1_dot_hub__pb2.GetCursorResponse.FromString,
+                _registered_method=True)
         self.WatchInterest = channel.unary_stream(
                 '/changehub.v1.HubService/WatchInterest',
                 request_serializer=changehub_dot_v1_dot_hub__pb2.WatchInterestRequest.SerializeToString,
@@ -86,6 +91,13 @@ class HubServiceServicer(object):
     def PublishStream(self, request_iterator, context):
         """Publish, pipelined: requests are accepted and answered in the order sent.
         The first refusal ends the stream, so nothing overtakes a refused request.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCursor(self, request, context):
+        """Where a source has got to, by the last request that moved its cursor.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -139,6 +151,11 @@ def add_HubServiceServicer_to_server(servicer, server):
                     servicer.PublishStream,
                     request_deserializer=changehub_dot_v1_dot_hub__pb2.PublishRequest.FromString,
                     response_serializer=changehub_dot_v1_dot_hub__pb2.PublishResponse.SerializeToString,
+            ),
+            'GetCursor': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCursor,
+                    request_deserializer=changehub_dot_v1_dot_hub__pb2.GetCursorRequest.FromString,
+                    response_serializer=changehub_dot_v1_dot_hub__pb2.GetCursorResponse.SerializeToString,
             ),
             'WatchInterest': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchInterest,
@@ -221,6 +238,33 @@ class HubService(object):
             '/changehub.v1.HubService/PublishStream',
             changehub_dot_v1_dot_hub__pb2.PublishRequest.SerializeToString,
             changehub_dot_v1_dot_hub__pb2.PublishResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCursor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/changehub.v1.HubService/GetCursor',
+            changehub_dot_v1_dot_hub__pb2.GetCursorRequest.SerializeToString,
+            changehub_dot_v1_dot_hub__pb2.GetCursorResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class HubServiceStub:
     """Publish, pipelined: requests are accepted and answered in the order sent.
     The first refusal ends the stream, so nothing overtakes a refused request.
     """
+    GetCursor: _grpc.UnaryUnaryMultiCallable[_hub_pb2.GetCursorRequest, _hub_pb2.GetCursorResponse]
+    """Where a source has got to, by the last request that moved its cursor."""
     WatchInterest: _grpc.UnaryStreamMultiCallable[_hub_pb2.WatchInterestRequest, _hub_pb2.WatchInterestResponse]
     """Tells a publisher which events anyone wants, now and on every change."""
     Subscribe: _grpc.StreamStreamMultiCallable[_hub_pb2.SubscribeRequest, _hub_pb2.SubscribeResponse]
@@ -63,6 +65,8 @@ class HubServiceAsyncStub(HubServiceStub):
     """Publish, pipelined: requests are accepted and answered in the order sent.
     The first refusal ends the stream, so nothing overtakes a refused request.
     """
+    GetCursor: _aio.UnaryUnaryMultiCallable[_hub_pb2.GetCursorRequest, _hub_pb2.GetCursorResponse]  # type: ignore[assignment]
+    """Where a source has got to, by the last request that moved its cursor."""
     WatchInterest: _aio.UnaryStreamMultiCallable[_hub_pb2.WatchInterestRequest, _hub_pb2.WatchInterestResponse]  # type: ignore[assignment]
     """Tells a publisher which events anyone wants, now and on every change."""
     Subscribe: _aio.StreamStreamMultiCallable[_hub_pb2.SubscribeRequest, _hub_pb2.SubscribeResponse]  # type: ignore[assignment]
@@ -96,6 +100,14 @@ class HubServiceServicer(metaclass=_abc_1.ABCMeta):
         """Publish, pipelined: requests are accepted and answered in the order sent.
         The first refusal ends the stream, so nothing overtakes a refused request.
         """
+
+    @_abc_1.abstractmethod
+    def GetCursor(
+        self,
+        request: _hub_pb2.GetCursorRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_hub_pb2.GetCursorResponse, _abc.Awaitable[_hub_pb2.GetCursorResponse]]:
+        """Where a source has got to, by the last request that moved its cursor."""
 
     @_abc_1.abstractmethod
     def WatchInterest(

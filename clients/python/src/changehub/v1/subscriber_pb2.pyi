@@ -130,8 +130,10 @@ class Subscriber(_message.Message):
     RETRY_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     PROJECTION_FIELD_NUMBER: _builtins.int
+    DESTINATION_FIELD_NUMBER: _builtins.int
     KEEP_DELIVERED_FIELD_NUMBER: _builtins.int
     PRIORITY_CUTOFF_FIELD_NUMBER: _builtins.int
+    TOMBSTONES_FIELD_NUMBER: _builtins.int
     MIRROR_FIELD_NUMBER: _builtins.int
     MAX_RATE_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
@@ -145,6 +147,8 @@ class Subscriber(_message.Message):
     """Less urgent events wait in the journal; 0 lets all through. Only for
     ORDERING_UNORDERED.
     """
+    tombstones: _builtins.bool
+    """Overrides the hub's switch for the runs of this subscriber."""
     mirror: _builtins.bool
     """For a consumer that keeps a copy of the records that the conditions select.
     It gets loads and truncates too. An update that brings a record in comes as
@@ -161,6 +165,10 @@ class Subscriber(_message.Message):
     def limits(self) -> Global___JournalLimits: ...
     @_builtins.property
     def projection(self) -> Global___Projection: ...
+    @_builtins.property
+    def destination(self) -> Global___Destination:
+        """Where the hub pushes the journal. Unset means that consumers attach."""
+
     @_builtins.property
     def keep_delivered(self) -> _duration_pb2.Duration:
         """How long acknowledged events stay for searching and replaying. Unset deletes
@@ -181,17 +189,21 @@ class Subscriber(_message.Message):
         retry: Global___RetryPolicy | None = ...,
         limits: Global___JournalLimits | None = ...,
         projection: Global___Projection | None = ...,
+        destination: Global___Destination | None = ...,
         keep_delivered: _duration_pb2.Duration | None = ...,
         priority_cutoff: _builtins.int = ...,
+        tombstones: _builtins.bool | None = ...,
         mirror: _builtins.bool = ...,
         max_rate: _builtins.int = ...,
         status: Global___SubscriberStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["keep_delivered", b"keep_delivered", "limits", b"limits", "projection", b"projection", "retry", b"retry", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "destination", b"destination", "keep_delivered", b"keep_delivered", "limits", b"limits", "projection", b"projection", "retry", b"retry", "status", b"status", "tombstones", b"tombstones"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "keep_delivered", b"keep_delivered", "limits", b"limits", "max_rate", b"max_rate", "mirror", b"mirror", "name", b"name", "ordering", b"ordering", "priority_cutoff", b"priority_cutoff", "projection", b"projection", "retry", b"retry", "status", b"status", "subscriptions", b"subscriptions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "description", b"description", "destination", b"destination", "keep_delivered", b"keep_delivered", "limits", b"limits", "max_rate", b"max_rate", "mirror", b"mirror", "name", b"name", "ordering", b"ordering", "priority_cutoff", b"priority_cutoff", "projection", b"projection", "retry", b"retry", "status", b"status", "subscriptions", b"subscriptions", "tombstones", b"tombstones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__tombstones: _TypeAlias = _typing.Literal["tombstones"]  # noqa: Y015
+    _WhichOneofArgType__tombstones: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tombstones) -> _WhichOneofReturnType__tombstones | None: ...
 
 Global___Subscriber: _TypeAlias = Subscriber  # noqa: Y015
 
@@ -309,6 +321,90 @@ class Projection(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Projection: _TypeAlias = Projection  # noqa: Y015
+
+@_typing.final
+class Destination(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ArgumentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    URL_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    TRANSFORM_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    """The scheme picks the handler: http(s), amqp(s), kafka, opensearch(s), file,
+    grpc(s), changehub(s) or log.
+    """
+    format: _builtins.str
+    """"json" (the default), "xml", "cloudevents", "debezium" or "protobuf"."""
+    transform: _builtins.str
+    """A CEL expression whose value, as JSON, is sent in place of the event."""
+    @_builtins.property
+    def arguments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Settings of the handler."""
+
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Passwords, tokens and signing keys. Input only: reads show their names,
+        with empty values. In an update, an empty value keeps the secret as it is.
+        """
+
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+        format: _builtins.str = ...,
+        transform: _builtins.str = ...,
+        arguments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "format", b"format", "secrets", b"secrets", "transform", b"transform", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Destination: _TypeAlias = Destination  # noqa: Y015
 
 @_typing.final
 class SubscriberStatus(_message.Message):
