@@ -57,7 +57,7 @@ def main(path: str) -> None:
     ):
         database.executescript(SCHEMA)
         signal.signal(signal.SIGTERM, lambda *_: consumer.stop())
-        consumer.run_batches(partial(apply_once, database))
+        consumer.run_batches(partial(apply_once, database), max_events=500)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ async def measure_changehub(address: str, name: str, events: int) -> None:
 
         start = time.perf_counter()
         async with client.consumer(name) as consumer:
-            await consumer.run_batches(handle, max_events=BATCH)
+            await consumer.run_batches(handle)
         report("changehub", "consume", events, time.perf_counter() - start)
         # Unforced, so it fails if anything is left unacknowledged.
         await client.admin.DeleteSubscriber(v1.DeleteSubscriberRequest(name=name))

@@ -196,7 +196,7 @@ class AsyncConsumer:
         await self.run_batches(lambda batch: handler(batch[0]), max_events=1)
 
     async def run_batches(
-        self, handler: Callable[[list[Delivery]], Awaitable[object]], *, max_events: int = 500
+        self, handler: Callable[[list[Delivery]], Awaitable[object]], *, max_events: int = 50
     ) -> None:
         """As `run`, with all that has arrived. A batch that fails comes again one event at a time."""
         while batch := await self.receive(max_events):

@@ -149,7 +149,7 @@ class Consumer:
         """
         self.run_batches(lambda batch: handler(batch[0]), max_events=1)
 
-    def run_batches(self, handler: Callable[[list[Delivery]], object], *, max_events: int = 500) -> None:
+    def run_batches(self, handler: Callable[[list[Delivery]], object], *, max_events: int = 50) -> None:
         """As `run`, with all that has arrived. A batch that fails comes again one event at a time."""
         while batch := self.receive(max_events):
             try:
