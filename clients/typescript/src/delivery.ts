@@ -25,7 +25,8 @@ export class Delivery {
   #event: HubEvent | undefined;
 
   /** @internal */
-  constructor(input: Reader) {
+  constructor({ buffer, at, end }: Reader) {
+    const input = new Reader(buffer, at, end);
     let encoded;
     while (input.at < input.end) {
       const key = input.uint32();
@@ -56,10 +57,5 @@ export class Delivery {
   [Symbol.for("nodejs.util.inspect.custom")](): object {
     const { offset, sequence, attempt, acceptTime, journal, requeues, event } = this;
     return { offset, sequence, attempt, acceptTime, journal, requeues, event };
-  }
-
-  /** @internal Undoes what a handler may have done to the event. */
-  forgetEvent(): void {
-    this.#event = undefined;
   }
 }

@@ -24,7 +24,7 @@ function makeEvent<Int, Exact>(name: string, id: number, int: (value: number) =>
     ID: int(id),
     ITNO: `A-${id}`,
     STAT: status,
-    ITDS: "Hex bolt M8x40",
+    ITDS: "Hexagon head bolt M8x40, zinc plated, DIN 933",
     ITTY: "FIN",
     UNMS: "PCS",
     RESP: "BUYER1",

@@ -99,9 +99,11 @@ export class Consumer implements AsyncIterable<Received> {
     try {
       for (let session; (session = this.#ready() ?? (await this.#waitForDeliveries()));) {
         if (!session.hasDeliveries || this.#isStopping) continue;
+        // A copy, since the handler may sort or empty it.
+        const deliveries = session.take(most).slice();
         let outcome: Outcome = "ack";
         try {
-          await handler(session.take(most).slice());
+          await handler(deliveries);
         } catch (error) {
           outcome = toFailure(error);
           if (!isDeliberate(error)) tell(this.#options.onHandlerError ?? this.#log, error);

@@ -17,6 +17,7 @@ const LONGEST_EXTENSION_GAP_MS = 1000;
 /** The deliveries that the caller is working on. */
 interface Hand {
   deliveries: Received[];
+  encoded: Reader[];
   /** Their leases have ended, by a rewind. */
   isStale: boolean;
   extendedMs: number;
@@ -38,10 +39,10 @@ export class Session {
   /** After a reported failure on an ordered subscriber, until the rewind. */
   #isDropping = false;
   #isClosing = false;
-  /** The next to be taken is last. */
-  #next: Received[] = [];
+  /** The next to be taken is last. They wait encoded, since objects that live long make the collector slow. */
+  #next: Reader[] = [];
   /** These follow, in the order of their arrival. */
-  #arrived: Received[] = [];
+  #arrived: Reader[] = [];
   /** How many of the next come from a batch that failed, and so are handed out one at a time. */
   #suspects = 0;
   #hand: Hand | undefined;
@@ -67,12 +68,13 @@ export class Session {
   /** Hands out at least one delivery, given `hasDeliveries`. They are held until `settle`. */
   take(most: number): Received[] {
     if (this.#suspects > 0) [most, this.#suspects] = [1, this.#suspects - 1];
-    const deliveries = [];
-    while (deliveries.length < most && this.hasDeliveries) {
+    const encoded: Reader[] = [];
+    while (encoded.length < most && this.hasDeliveries) {
       if (this.#next.length === 0) [this.#next, this.#arrived] = [this.#arrived.reverse(), this.#next];
-      deliveries.push(this.#next.pop() as Received);
+      encoded.push(this.#next.pop() as Reader);
     }
-    this.#hand = { deliveries, isStale: false, extendedMs: 0 };
+    const deliveries = encoded.map((delivery) => new Received(delivery));
+    this.#hand = { deliveries, encoded, isStale: false, extendedMs: 0 };
     return deliveries;
   }
 
@@ -84,25 +86,22 @@ export class Session {
     // To report the failure of a whole batch would use up the attempts of its healthy events.
     const culpritIsUnknown =
       typeof fallback === "object" && fallback.kind !== "unavailable" && hand.deliveries.length > 1;
-    const left: Received[] = [];
-    for (const delivery of hand.deliveries) {
+    const left: Reader[] = [];
+    for (const [index, delivery] of hand.deliveries.entries()) {
+      delivery.isSettled = true;
       const outcome = delivery.outcome ?? (culpritIsUnknown ? undefined : fallback);
       if (!outcome || (this.#isOrdered && left.length > 0)) {
-        left.push(delivery);
+        left.push(hand.encoded[index] as Reader);
         continue;
       }
-      delivery.isSettled = this.hasSettled = true;
+      this.hasSettled = true;
       if (hand.isStale || this.#isDropping || this.end) continue;
       if (outcome === "ack") this.#ack(delivery.lease);
       else this.#fail(delivery.lease, outcome);
     }
     if (!culpritIsUnknown || hand.isStale || this.#isDropping || this.end) return;
     this.#suspects = left.length;
-    for (const delivery of left.reverse()) {
-      delivery.outcome = undefined;
-      delivery.forgetEvent();
-      this.#next.push(delivery);
-    }
+    for (const delivery of left.reverse()) this.#next.push(delivery);
   }
 
   /** Half-closes the stream, which the hub ends once the settlements are durable. */
@@ -138,7 +137,7 @@ export class Session {
     let rewound = false;
     for (const input = new Reader(message); input.at < input.end;) {
       const key = input.uint32();
-      if (key === SUBSCRIBE_RESPONSE.deliveries) deliveries.push(new Received(input.nested()));
+      if (key === SUBSCRIBE_RESPONSE.deliveries) deliveries.push(input.nested());
       else if (key === SUBSCRIBE_RESPONSE.rewound) rewound = input.uint32() !== 0;
       else input.skip(key);
     }
