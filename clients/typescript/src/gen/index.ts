@@ -1,4 +1,5 @@
 export * from "./changehub/v1/admin_pb.js";
 export * from "./changehub/v1/event_pb.js";
+export * from "./changehub/v1/handler_pb.js";
 export * from "./changehub/v1/hub_pb.js";
 export * from "./changehub/v1/subscriber_pb.js";

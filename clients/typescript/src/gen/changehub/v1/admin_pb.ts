@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file changehub/v1/admin.proto.
  */
 export const file_changehub_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChhjaGFuZ2VodWIvdjEvYWRtaW4ucHJvdG8SDGNoYW5nZWh1Yi52MSJHChdDcmVhdGVTdWJzY3JpYmVyUmVxdWVzdBIsCgpzdWJzY3JpYmVyGAEgASgLMhguY2hhbmdlaHViLnYxLlN1YnNjcmliZXIiJAoUR2V0U3Vic2NyaWJlclJlcXVlc3QSDAoEbmFtZRgBIAEoCSI/ChZMaXN0U3Vic2NyaWJlcnNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJImEKF0xpc3RTdWJzY3JpYmVyc1Jlc3BvbnNlEi0KC3N1YnNjcmliZXJzGAEgAygLMhguY2hhbmdlaHViLnYxLlN1YnNjcmliZXISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIngKF1VwZGF0ZVN1YnNjcmliZXJSZXF1ZXN0EiwKCnN1YnNjcmliZXIYASABKAsyGC5jaGFuZ2VodWIudjEuU3Vic2NyaWJlchIvCgt1cGRhdGVfbWFzaxgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5GaWVsZE1hc2siNgoXRGVsZXRlU3Vic2NyaWJlclJlcXVlc3QSDAoEbmFtZRgBIAEoCRINCgVmb3JjZRgCIAEoCCI2ChBTZXRQYXVzZWRSZXF1ZXN0EhIKCnN1YnNjcmliZXIYASABKAkSDgoGcGF1c2VkGAIgASgIIocCCgtFbnRyeUZpbHRlchInCgVzdGF0ZRgBIAEoDjIYLmNoYW5nZWh1Yi52MS5FbnRyeVN0YXRlEg8KB29mZnNldHMYAiADKAQSLAoIc2VsZWN0b3IYAyABKAsyGi5jaGFuZ2VodWIudjEuU3Vic2NyaXB0aW9uEikKBXNpbmNlGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIpCgV1bnRpbBgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMZmlyc3Rfb2Zmc2V0GAYgASgEEhMKC2xhc3Rfb2Zmc2V0GAcgASgEEg8KB2ZhaWx1cmUYCCABKAkinQEKBUVudHJ5EigKCGRlbGl2ZXJ5GAEgASgLMhYuY2hhbmdlaHViLnYxLkRlbGl2ZXJ5EicKBXN0YXRlGAIgASgOMhguY2hhbmdlaHViLnYxLkVudHJ5U3RhdGUSDwoHZmFpbHVyZRgDIAEoCRIwCgxmYWlsdXJlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wInwKFFNlYXJjaEpvdXJuYWxSZXF1ZXN0EhIKCnN1YnNjcmliZXIYASABKAkSKQoGZmlsdGVyGAIgASgLMhkuY2hhbmdlaHViLnYxLkVudHJ5RmlsdGVyEhEKCXBhZ2Vfc2l6ZRgDIAEoDRISCgpwYWdlX3Rva2VuGAQgASgJIlYKFVNlYXJjaEpvdXJuYWxSZXNwb25zZRIkCgdlbnRyaWVzGAEgAygLMhMuY2hhbmdlaHViLnYxLkVudHJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJPCg5EaXNjYXJkUmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlciJeCg5SZWRyaXZlUmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlchINCgVmb3JjZRgDIAEoCCJrCgtNb3ZlUmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlchIOCgZ0YXJnZXQYAyABKAkSDQoFZm9yY2UYBCABKAgiXQoNUmVwbGF5UmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlchINCgVmb3JjZRgDIAEoCCIeCg1Db3VudFJlc3BvbnNlEg0KBWNvdW50GAEgASgEIscBCglFdmVudFNwZWMSEQoJcHVibGlzaGVyGAEgASgJEgwKBG5hbWUYAiABKAkSLgoLcGVyc2lzdGVuY2UYAyABKA4yGS5jaGFuZ2VodWIudjEuUGVyc2lzdGVuY2USJgoDdHRsGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhAKCHByaW9yaXR5GAUgASgNEhIKCmtleV9maWVsZHMYBiADKAkSGwoTb3JkZXJpbmdfa2V5X2ZpZWxkcxgKIAMoCSI8ChNQdXRFdmVudFNwZWNSZXF1ZXN0EiUKBHNwZWMYASABKAsyFy5jaGFuZ2VodWIudjEuRXZlbnRTcGVjIhcKFUxpc3RFdmVudFNwZWNzUmVxdWVzdCJAChZMaXN0RXZlbnRTcGVjc1Jlc3BvbnNlEiYKBXNwZWNzGAEgAygLMhcuY2hhbmdlaHViLnYxLkV2ZW50U3BlYyI5ChZEZWxldGVFdmVudFNwZWNSZXF1ZXN0EhEKCXB1Ymxpc2hlchgBIAEoCRIMCgRuYW1lGAIgASgJKm4KCkVudHJ5U3RhdGUSGwoXRU5UUllfU1RBVEVfVU5TUEVDSUZJRUQQABIXChNFTlRSWV9TVEFURV9XQUlUSU5HEAESFAoQRU5UUllfU1RBVEVfREVBRBACEhQKEEVOVFJZX1NUQVRFX0tFUFQQAypbCgtQZXJzaXN0ZW5jZRIbChdQRVJTSVNURU5DRV9VTlNQRUNJRklFRBAAEhcKE1BFUlNJU1RFTkNFX0RVUkFCTEUQARIWChJQRVJTSVNURU5DRV9NRU1PUlkQAjLjCAoMQWRtaW5TZXJ2aWNlElMKEENyZWF0ZVN1YnNjcmliZXISJS5jaGFuZ2VodWIudjEuQ3JlYXRlU3Vic2NyaWJlclJlcXVlc3QaGC5jaGFuZ2VodWIudjEuU3Vic2NyaWJlchJNCg1HZXRTdWJzY3JpYmVyEiIuY2hhbmdlaHViLnYxLkdldFN1YnNjcmliZXJSZXF1ZXN0GhguY2hhbmdlaHViLnYxLlN1YnNjcmliZXISXgoPTGlzdFN1YnNjcmliZXJzEiQuY2hhbmdlaHViLnYxLkxpc3RTdWJzY3JpYmVyc1JlcXVlc3QaJS5jaGFuZ2VodWIudjEuTGlzdFN1YnNjcmliZXJzUmVzcG9uc2USUwoQVXBkYXRlU3Vic2NyaWJlchIlLmNoYW5nZWh1Yi52MS5VcGRhdGVTdWJzY3JpYmVyUmVxdWVzdBoYLmNoYW5nZWh1Yi52MS5TdWJzY3JpYmVyElEKEERlbGV0ZVN1YnNjcmliZXISJS5jaGFuZ2VodWIudjEuRGVsZXRlU3Vic2NyaWJlclJlcXVlc3QaFi5nb29nbGUucHJvdG9idWYuRW1wdHkSQwoJU2V0UGF1c2VkEh4uY2hhbmdlaHViLnYxLlNldFBhdXNlZFJlcXVlc3QaFi5nb29nbGUucHJvdG9idWYuRW1wdHkSWAoNU2VhcmNoSm91cm5hbBIiLmNoYW5nZWh1Yi52MS5TZWFyY2hKb3VybmFsUmVxdWVzdBojLmNoYW5nZWh1Yi52MS5TZWFyY2hKb3VybmFsUmVzcG9uc2USRAoHRGlzY2FyZBIcLmNoYW5nZWh1Yi52MS5EaXNjYXJkUmVxdWVzdBobLmNoYW5nZWh1Yi52MS5Db3VudFJlc3BvbnNlEkQKB1JlZHJpdmUSHC5jaGFuZ2VodWIudjEuUmVkcml2ZVJlcXVlc3QaGy5jaGFuZ2VodWIudjEuQ291bnRSZXNwb25zZRI+CgRNb3ZlEhkuY2hhbmdlaHViLnYxLk1vdmVSZXF1ZXN0GhsuY2hhbmdlaHViLnYxLkNvdW50UmVzcG9uc2USQgoGUmVwbGF5EhsuY2hhbmdlaHViLnYxLlJlcGxheVJlcXVlc3QaGy5jaGFuZ2VodWIudjEuQ291bnRSZXNwb25zZRJKCgxQdXRFdmVudFNwZWMSIS5jaGFuZ2VodWIudjEuUHV0RXZlbnRTcGVjUmVxdWVzdBoXLmNoYW5nZWh1Yi52MS5FdmVudFNwZWMSWwoOTGlzdEV2ZW50U3BlY3MSIy5jaGFuZ2VodWIudjEuTGlzdEV2ZW50U3BlY3NSZXF1ZXN0GiQuY2hhbmdlaHViLnYxLkxpc3RFdmVudFNwZWNzUmVzcG9uc2USTwoPRGVsZXRlRXZlbnRTcGVjEiQuY2hhbmdlaHViLnYxLkRlbGV0ZUV2ZW50U3BlY1JlcXVlc3QaFi5nb29nbGUucHJvdG9idWYuRW1wdHliBnByb3RvMw", [file_changehub_v1_event, file_changehub_v1_subscriber, file_google_protobuf_duration, file_google_protobuf_empty, file_google_protobuf_field_mask, file_google_protobuf_timestamp]);
+  fileDesc("ChhjaGFuZ2VodWIvdjEvYWRtaW4ucHJvdG8SDGNoYW5nZWh1Yi52MSJHChdDcmVhdGVTdWJzY3JpYmVyUmVxdWVzdBIsCgpzdWJzY3JpYmVyGAEgASgLMhguY2hhbmdlaHViLnYxLlN1YnNjcmliZXIiJAoUR2V0U3Vic2NyaWJlclJlcXVlc3QSDAoEbmFtZRgBIAEoCSI/ChZMaXN0U3Vic2NyaWJlcnNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJImEKF0xpc3RTdWJzY3JpYmVyc1Jlc3BvbnNlEi0KC3N1YnNjcmliZXJzGAEgAygLMhguY2hhbmdlaHViLnYxLlN1YnNjcmliZXISFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIngKF1VwZGF0ZVN1YnNjcmliZXJSZXF1ZXN0EiwKCnN1YnNjcmliZXIYASABKAsyGC5jaGFuZ2VodWIudjEuU3Vic2NyaWJlchIvCgt1cGRhdGVfbWFzaxgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5GaWVsZE1hc2siNgoXRGVsZXRlU3Vic2NyaWJlclJlcXVlc3QSDAoEbmFtZRgBIAEoCRINCgVmb3JjZRgCIAEoCCI2ChBTZXRQYXVzZWRSZXF1ZXN0EhIKCnN1YnNjcmliZXIYASABKAkSDgoGcGF1c2VkGAIgASgIIocCCgtFbnRyeUZpbHRlchInCgVzdGF0ZRgBIAEoDjIYLmNoYW5nZWh1Yi52MS5FbnRyeVN0YXRlEg8KB29mZnNldHMYAiADKAQSLAoIc2VsZWN0b3IYAyABKAsyGi5jaGFuZ2VodWIudjEuU3Vic2NyaXB0aW9uEikKBXNpbmNlGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIpCgV1bnRpbBgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMZmlyc3Rfb2Zmc2V0GAYgASgEEhMKC2xhc3Rfb2Zmc2V0GAcgASgEEg8KB2ZhaWx1cmUYCCABKAkinQEKBUVudHJ5EigKCGRlbGl2ZXJ5GAEgASgLMhYuY2hhbmdlaHViLnYxLkRlbGl2ZXJ5EicKBXN0YXRlGAIgASgOMhguY2hhbmdlaHViLnYxLkVudHJ5U3RhdGUSDwoHZmFpbHVyZRgDIAEoCRIwCgxmYWlsdXJlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wInwKFFNlYXJjaEpvdXJuYWxSZXF1ZXN0EhIKCnN1YnNjcmliZXIYASABKAkSKQoGZmlsdGVyGAIgASgLMhkuY2hhbmdlaHViLnYxLkVudHJ5RmlsdGVyEhEKCXBhZ2Vfc2l6ZRgDIAEoDRISCgpwYWdlX3Rva2VuGAQgASgJIlYKFVNlYXJjaEpvdXJuYWxSZXNwb25zZRIkCgdlbnRyaWVzGAEgAygLMhMuY2hhbmdlaHViLnYxLkVudHJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJPCg5EaXNjYXJkUmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlciJeCg5SZWRyaXZlUmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlchINCgVmb3JjZRgDIAEoCCJrCgtNb3ZlUmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlchIOCgZ0YXJnZXQYAyABKAkSDQoFZm9yY2UYBCABKAgiXQoNUmVwbGF5UmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEikKBmZpbHRlchgCIAEoCzIZLmNoYW5nZWh1Yi52MS5FbnRyeUZpbHRlchINCgVmb3JjZRgDIAEoCCIeCg1Db3VudFJlc3BvbnNlEg0KBWNvdW50GAEgASgEIu8BCglFdmVudFNwZWMSEQoJcHVibGlzaGVyGAEgASgJEgwKBG5hbWUYAiABKAkSLgoLcGVyc2lzdGVuY2UYAyABKA4yGS5jaGFuZ2VodWIudjEuUGVyc2lzdGVuY2USJgoDdHRsGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhAKCHByaW9yaXR5GAUgASgNEhIKCmtleV9maWVsZHMYBiADKAkSFwoKdG9tYnN0b25lcxgJIAEoCEgAiAEBEhsKE29yZGVyaW5nX2tleV9maWVsZHMYCiADKAlCDQoLX3RvbWJzdG9uZXMiPAoTUHV0RXZlbnRTcGVjUmVxdWVzdBIlCgRzcGVjGAEgASgLMhcuY2hhbmdlaHViLnYxLkV2ZW50U3BlYyIXChVMaXN0RXZlbnRTcGVjc1JlcXVlc3QiQAoWTGlzdEV2ZW50U3BlY3NSZXNwb25zZRImCgVzcGVjcxgBIAMoCzIXLmNoYW5nZWh1Yi52MS5FdmVudFNwZWMiOQoWRGVsZXRlRXZlbnRTcGVjUmVxdWVzdBIRCglwdWJsaXNoZXIYASABKAkSDAoEbmFtZRgCIAEoCSLQAgoJVG9tYnN0b25lEgoKAmlkGAEgASgJEhEKCWNvbXBvbmVudBgCIAEoCRIMCgRuYW1lGAMgASgJEhUKDWNvbmZpZ3VyYXRpb24YBCABKAkSLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg8KB291dGNvbWUYByABKAkSEQoJZXhpdF9jb2RlGAggASgFEg0KBWVycm9yGAkgASgJEjsKCnN0YXRpc3RpY3MYCiADKAsyJy5jaGFuZ2VodWIudjEuVG9tYnN0b25lLlN0YXRpc3RpY3NFbnRyeRoxCg9TdGF0aXN0aWNzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4ASKhAQoVTGlzdFRvbWJzdG9uZXNSZXF1ZXN0EhEKCWNvbXBvbmVudBgBIAEoCRIMCgRuYW1lGAIgASgJEikKBXNpbmNlGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIVCg1mYWlsdXJlc19vbmx5GAQgASgIEhEKCXBhZ2Vfc2l6ZRgFIAEoDRISCgpwYWdlX3Rva2VuGAYgASgJIl4KFkxpc3RUb21ic3RvbmVzUmVzcG9uc2USKwoKdG9tYnN0b25lcxgBIAMoCzIXLmNoYW5nZWh1Yi52MS5Ub21ic3RvbmUSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJKm4KCkVudHJ5U3RhdGUSGwoXRU5UUllfU1RBVEVfVU5TUEVDSUZJRUQQABIXChNFTlRSWV9TVEFURV9XQUlUSU5HEAESFAoQRU5UUllfU1RBVEVfREVBRBACEhQKEEVOVFJZX1NUQVRFX0tFUFQQAypbCgtQZXJzaXN0ZW5jZRIbChdQRVJTSVNURU5DRV9VTlNQRUNJRklFRBAAEhcKE1BFUlNJU1RFTkNFX0RVUkFCTEUQARIWChJQRVJTSVNURU5DRV9NRU1PUlkQAjLACQoMQWRtaW5TZXJ2aWNlElMKEENyZWF0ZVN1YnNjcmliZXISJS5jaGFuZ2VodWIudjEuQ3JlYXRlU3Vic2NyaWJlclJlcXVlc3QaGC5jaGFuZ2VodWIudjEuU3Vic2NyaWJlchJNCg1HZXRTdWJzY3JpYmVyEiIuY2hhbmdlaHViLnYxLkdldFN1YnNjcmliZXJSZXF1ZXN0GhguY2hhbmdlaHViLnYxLlN1YnNjcmliZXISXgoPTGlzdFN1YnNjcmliZXJzEiQuY2hhbmdlaHViLnYxLkxpc3RTdWJzY3JpYmVyc1JlcXVlc3QaJS5jaGFuZ2VodWIudjEuTGlzdFN1YnNjcmliZXJzUmVzcG9uc2USUwoQVXBkYXRlU3Vic2NyaWJlchIlLmNoYW5nZWh1Yi52MS5VcGRhdGVTdWJzY3JpYmVyUmVxdWVzdBoYLmNoYW5nZWh1Yi52MS5TdWJzY3JpYmVyElEKEERlbGV0ZVN1YnNjcmliZXISJS5jaGFuZ2VodWIudjEuRGVsZXRlU3Vic2NyaWJlclJlcXVlc3QaFi5nb29nbGUucHJvdG9idWYuRW1wdHkSQwoJU2V0UGF1c2VkEh4uY2hhbmdlaHViLnYxLlNldFBhdXNlZFJlcXVlc3QaFi5nb29nbGUucHJvdG9idWYuRW1wdHkSWAoNU2VhcmNoSm91cm5hbBIiLmNoYW5nZWh1Yi52MS5TZWFyY2hKb3VybmFsUmVxdWVzdBojLmNoYW5nZWh1Yi52MS5TZWFyY2hKb3VybmFsUmVzcG9uc2USRAoHRGlzY2FyZBIcLmNoYW5nZWh1Yi52MS5EaXNjYXJkUmVxdWVzdBobLmNoYW5nZWh1Yi52MS5Db3VudFJlc3BvbnNlEkQKB1JlZHJpdmUSHC5jaGFuZ2VodWIudjEuUmVkcml2ZVJlcXVlc3QaGy5jaGFuZ2VodWIudjEuQ291bnRSZXNwb25zZRI+CgRNb3ZlEhkuY2hhbmdlaHViLnYxLk1vdmVSZXF1ZXN0GhsuY2hhbmdlaHViLnYxLkNvdW50UmVzcG9uc2USQgoGUmVwbGF5EhsuY2hhbmdlaHViLnYxLlJlcGxheVJlcXVlc3QaGy5jaGFuZ2VodWIudjEuQ291bnRSZXNwb25zZRJKCgxQdXRFdmVudFNwZWMSIS5jaGFuZ2VodWIudjEuUHV0RXZlbnRTcGVjUmVxdWVzdBoXLmNoYW5nZWh1Yi52MS5FdmVudFNwZWMSWwoOTGlzdEV2ZW50U3BlY3MSIy5jaGFuZ2VodWIudjEuTGlzdEV2ZW50U3BlY3NSZXF1ZXN0GiQuY2hhbmdlaHViLnYxLkxpc3RFdmVudFNwZWNzUmVzcG9uc2USTwoPRGVsZXRlRXZlbnRTcGVjEiQuY2hhbmdlaHViLnYxLkRlbGV0ZUV2ZW50U3BlY1JlcXVlc3QaFi5nb29nbGUucHJvdG9idWYuRW1wdHkSWwoOTGlzdFRvbWJzdG9uZXMSIy5jaGFuZ2VodWIudjEuTGlzdFRvbWJzdG9uZXNSZXF1ZXN0GiQuY2hhbmdlaHViLnYxLkxpc3RUb21ic3RvbmVzUmVzcG9uc2VCAlABYgZwcm90bzM", [file_changehub_v1_event, file_changehub_v1_subscriber, file_google_protobuf_duration, file_google_protobuf_empty, file_google_protobuf_field_mask, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message changehub.v1.CreateSubscriberRequest
@@ -489,6 +489,14 @@ export type EventSpec = Message<"changehub.v1.EventSpec"> & {
   keyFields: string[];
 
   /**
+   * Overrides the hub's switch for the runs of these programs. A run is a start
+   * and the exit or failure that shares its origin.transaction.
+   *
+   * @generated from field: optional bool tombstones = 9;
+   */
+  tombstones?: boolean | undefined;
+
+  /**
    * Fields whose values make the event's ordering_key, such as the order number.
    *
    * @generated from field: repeated string ordering_key_fields = 10;
@@ -571,6 +579,142 @@ export type DeleteEventSpecRequest = Message<"changehub.v1.DeleteEventSpecReques
  */
 export const DeleteEventSpecRequestSchema: GenMessage<DeleteEventSpecRequest> = /*@__PURE__*/
   messageDesc(file_changehub_v1_admin, 20);
+
+/**
+ * What a finished run leaves behind.
+ *
+ * @generated from message changehub.v1.Tombstone
+ */
+export type Tombstone = Message<"changehub.v1.Tombstone"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * "hub", "publisher", "consumer", "destination" or "program".
+   *
+   * @generated from field: string component = 2;
+   */
+  component: string;
+
+  /**
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * The settings it ran with, without secrets.
+   *
+   * @generated from field: string configuration = 4;
+   */
+  configuration: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 5;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp end_time = 6;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
+   * "stopped", "failed" or "crashed".
+   *
+   * @generated from field: string outcome = 7;
+   */
+  outcome: string;
+
+  /**
+   * @generated from field: int32 exit_code = 8;
+   */
+  exitCode: number;
+
+  /**
+   * @generated from field: string error = 9;
+   */
+  error: string;
+
+  /**
+   * Such as "created", "updated", "deleted", "errors", "skipped", "reconnects".
+   *
+   * @generated from field: map<string, uint64> statistics = 10;
+   */
+  statistics: { [key: string]: bigint };
+};
+
+/**
+ * Describes the message changehub.v1.Tombstone.
+ * Use `create(TombstoneSchema)` to create a new message.
+ */
+export const TombstoneSchema: GenMessage<Tombstone> = /*@__PURE__*/
+  messageDesc(file_changehub_v1_admin, 21);
+
+/**
+ * @generated from message changehub.v1.ListTombstonesRequest
+ */
+export type ListTombstonesRequest = Message<"changehub.v1.ListTombstonesRequest"> & {
+  /**
+   * @generated from field: string component = 1;
+   */
+  component: string;
+
+  /**
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp since = 3;
+   */
+  since?: Timestamp | undefined;
+
+  /**
+   * @generated from field: bool failures_only = 4;
+   */
+  failuresOnly: boolean;
+
+  /**
+   * @generated from field: uint32 page_size = 5;
+   */
+  pageSize: number;
+
+  /**
+   * @generated from field: string page_token = 6;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message changehub.v1.ListTombstonesRequest.
+ * Use `create(ListTombstonesRequestSchema)` to create a new message.
+ */
+export const ListTombstonesRequestSchema: GenMessage<ListTombstonesRequest> = /*@__PURE__*/
+  messageDesc(file_changehub_v1_admin, 22);
+
+/**
+ * @generated from message changehub.v1.ListTombstonesResponse
+ */
+export type ListTombstonesResponse = Message<"changehub.v1.ListTombstonesResponse"> & {
+  /**
+   * @generated from field: repeated changehub.v1.Tombstone tombstones = 1;
+   */
+  tombstones: Tombstone[];
+
+  /**
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message changehub.v1.ListTombstonesResponse.
+ * Use `create(ListTombstonesResponseSchema)` to create a new message.
+ */
+export const ListTombstonesResponseSchema: GenMessage<ListTombstonesResponse> = /*@__PURE__*/
+  messageDesc(file_changehub_v1_admin, 23);
 
 /**
  * @generated from enum changehub.v1.EntryState
@@ -771,6 +915,16 @@ export const AdminService: GenService<{
     methodKind: "unary";
     input: typeof DeleteEventSpecRequestSchema;
     output: typeof EmptySchema;
+  },
+  /**
+   * Newest first.
+   *
+   * @generated from rpc changehub.v1.AdminService.ListTombstones
+   */
+  listTombstones: {
+    methodKind: "unary";
+    input: typeof ListTombstonesRequestSchema;
+    output: typeof ListTombstonesResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_changehub_v1_admin, 0);

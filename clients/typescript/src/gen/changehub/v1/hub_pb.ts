@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file changehub/v1/hub.proto.
  */
 export const file_changehub_v1_hub: GenFile = /*@__PURE__*/
-  fileDesc("ChZjaGFuZ2VodWIvdjEvaHViLnByb3RvEgxjaGFuZ2VodWIudjEiZQoOUHVibGlzaFJlcXVlc3QSIwoGZXZlbnRzGAEgAygLMhMuY2hhbmdlaHViLnYxLkV2ZW50EhMKC3Byb2R1Y2VyX2lkGAIgASgJEhkKEXByb2R1Y2VyX3NlcXVlbmNlGAMgASgEIl4KD1B1Ymxpc2hSZXNwb25zZRIOCgZyb3V0ZWQYASABKA0SEAoIdW53YW50ZWQYAiABKA0SEgoKZHVwbGljYXRlcxgDIAEoDRIVCg1sYXN0X3NlcXVlbmNlGAQgASgEIikKFFdhdGNoSW50ZXJlc3RSZXF1ZXN0EhEKCXB1Ymxpc2hlchgBIAEoCSJCChVXYXRjaEludGVyZXN0UmVzcG9uc2USKQoJaW50ZXJlc3RzGAEgAygLMhYuY2hhbmdlaHViLnYxLkludGVyZXN0IkUKCEludGVyZXN0EgwKBG5hbWUYASABKAkSKwoKb3BlcmF0aW9ucxgCIAMoDjIXLmNoYW5nZWh1Yi52MS5PcGVyYXRpb24icQoQU3Vic2NyaWJlUmVxdWVzdBImCgZhdHRhY2gYASABKAsyFC5jaGFuZ2VodWIudjEuQXR0YWNoSAASKgoGc2V0dGxlGAIgASgLMhguY2hhbmdlaHViLnYxLlNldHRsZW1lbnRIAEIJCgdyZXF1ZXN0IpUBCgZBdHRhY2gSEgoKc3Vic2NyaWJlchgBIAEoCRIxCg1zdWJzY3JpcHRpb25zGAIgAygLMhouY2hhbmdlaHViLnYxLlN1YnNjcmlwdGlvbhIVCg1tYXhfaW5fZmxpZ2h0GAMgASgNEhsKE21heF9pbl9mbGlnaHRfYnl0ZXMYBCABKAQSEAoIY29uc3VtZXIYBSABKAkiUAoRU3Vic2NyaWJlUmVzcG9uc2USKgoKZGVsaXZlcmllcxgBIAMoCzIWLmNoYW5nZWh1Yi52MS5EZWxpdmVyeRIPCgdyZXdvdW5kGAIgASgIIrcBCgpTZXR0bGVtZW50EgsKA2FjaxgBIAMoBBITCgthY2tfdGhyb3VnaBgCIAEoBBIkCgVyZXRyeRgDIAMoCzIVLmNoYW5nZWh1Yi52MS5GYWlsdXJlEiUKBnJlamVjdBgEIAMoCzIVLmNoYW5nZWh1Yi52MS5GYWlsdXJlEg4KBmV4dGVuZBgFIAMoBBIqCgt1bmF2YWlsYWJsZRgGIAMoCzIVLmNoYW5nZWh1Yi52MS5GYWlsdXJlIlIKB0ZhaWx1cmUSDQoFbGVhc2UYASABKAQSDgoGcmVhc29uGAIgASgJEigKBWRlbGF5GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIl4KC1B1bGxSZXF1ZXN0EhIKCnN1YnNjcmliZXIYASABKAkSEgoKbWF4X2V2ZW50cxgCIAEoDRInCgR3YWl0GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjoKDFB1bGxSZXNwb25zZRIqCgpkZWxpdmVyaWVzGAEgAygLMhYuY2hhbmdlaHViLnYxLkRlbGl2ZXJ5IlEKDVNldHRsZVJlcXVlc3QSEgoKc3Vic2NyaWJlchgBIAEoCRIsCgpzZXR0bGVtZW50GAIgASgLMhguY2hhbmdlaHViLnYxLlNldHRsZW1lbnQiIQoOU2V0dGxlUmVzcG9uc2USDwoHaWdub3JlZBgBIAMoBCJACgtUYWlsUmVxdWVzdBIxCg1zdWJzY3JpcHRpb25zGAEgAygLMhouY2hhbmdlaHViLnYxLlN1YnNjcmlwdGlvbiJLCgxUYWlsUmVzcG9uc2USKgoKZGVsaXZlcmllcxgBIAMoCzIWLmNoYW5nZWh1Yi52MS5EZWxpdmVyeRIPCgdza2lwcGVkGAIgASgEMpkECgpIdWJTZXJ2aWNlEkYKB1B1Ymxpc2gSHC5jaGFuZ2VodWIudjEuUHVibGlzaFJlcXVlc3QaHS5jaGFuZ2VodWIudjEuUHVibGlzaFJlc3BvbnNlElAKDVB1Ymxpc2hTdHJlYW0SHC5jaGFuZ2VodWIudjEuUHVibGlzaFJlcXVlc3QaHS5jaGFuZ2VodWIudjEuUHVibGlzaFJlc3BvbnNlKAEwARJaCg1XYXRjaEludGVyZXN0EiIuY2hhbmdlaHViLnYxLldhdGNoSW50ZXJlc3RSZXF1ZXN0GiMuY2hhbmdlaHViLnYxLldhdGNoSW50ZXJlc3RSZXNwb25zZTABElAKCVN1YnNjcmliZRIeLmNoYW5nZWh1Yi52MS5TdWJzY3JpYmVSZXF1ZXN0Gh8uY2hhbmdlaHViLnYxLlN1YnNjcmliZVJlc3BvbnNlKAEwARI9CgRQdWxsEhkuY2hhbmdlaHViLnYxLlB1bGxSZXF1ZXN0GhouY2hhbmdlaHViLnYxLlB1bGxSZXNwb25zZRJDCgZTZXR0bGUSGy5jaGFuZ2VodWIudjEuU2V0dGxlUmVxdWVzdBocLmNoYW5nZWh1Yi52MS5TZXR0bGVSZXNwb25zZRI/CgRUYWlsEhkuY2hhbmdlaHViLnYxLlRhaWxSZXF1ZXN0GhouY2hhbmdlaHViLnYxLlRhaWxSZXNwb25zZTABYgZwcm90bzM", [file_changehub_v1_event, file_google_protobuf_duration]);
+  fileDesc("ChZjaGFuZ2VodWIvdjEvaHViLnByb3RvEgxjaGFuZ2VodWIudjEijwEKDlB1Ymxpc2hSZXF1ZXN0EiMKBmV2ZW50cxgBIAMoCzITLmNoYW5nZWh1Yi52MS5FdmVudBITCgtwcm9kdWNlcl9pZBgCIAEoCRIZChFwcm9kdWNlcl9zZXF1ZW5jZRgDIAEoBBIoCgZjdXJzb3IYBCABKAsyGC5jaGFuZ2VodWIudjEuQ3Vyc29yTW92ZSI0CgpDdXJzb3JNb3ZlEgwKBG5hbWUYASABKAkSDAoEZnJvbRgCIAEoDBIKCgJ0bxgDIAEoDCIgChBHZXRDdXJzb3JSZXF1ZXN0EgwKBG5hbWUYASABKAkiJQoRR2V0Q3Vyc29yUmVzcG9uc2USEAoIcG9zaXRpb24YASABKAwiXgoPUHVibGlzaFJlc3BvbnNlEg4KBnJvdXRlZBgBIAEoDRIQCgh1bndhbnRlZBgCIAEoDRISCgpkdXBsaWNhdGVzGAMgASgNEhUKDWxhc3Rfc2VxdWVuY2UYBCABKAQiKQoUV2F0Y2hJbnRlcmVzdFJlcXVlc3QSEQoJcHVibGlzaGVyGAEgASgJIkIKFVdhdGNoSW50ZXJlc3RSZXNwb25zZRIpCglpbnRlcmVzdHMYASADKAsyFi5jaGFuZ2VodWIudjEuSW50ZXJlc3QiRQoISW50ZXJlc3QSDAoEbmFtZRgBIAEoCRIrCgpvcGVyYXRpb25zGAIgAygOMhcuY2hhbmdlaHViLnYxLk9wZXJhdGlvbiJxChBTdWJzY3JpYmVSZXF1ZXN0EiYKBmF0dGFjaBgBIAEoCzIULmNoYW5nZWh1Yi52MS5BdHRhY2hIABIqCgZzZXR0bGUYAiABKAsyGC5jaGFuZ2VodWIudjEuU2V0dGxlbWVudEgAQgkKB3JlcXVlc3QilQEKBkF0dGFjaBISCgpzdWJzY3JpYmVyGAEgASgJEjEKDXN1YnNjcmlwdGlvbnMYAiADKAsyGi5jaGFuZ2VodWIudjEuU3Vic2NyaXB0aW9uEhUKDW1heF9pbl9mbGlnaHQYAyABKA0SGwoTbWF4X2luX2ZsaWdodF9ieXRlcxgEIAEoBBIQCghjb25zdW1lchgFIAEoCSJQChFTdWJzY3JpYmVSZXNwb25zZRIqCgpkZWxpdmVyaWVzGAEgAygLMhYuY2hhbmdlaHViLnYxLkRlbGl2ZXJ5Eg8KB3Jld291bmQYAiABKAgitwEKClNldHRsZW1lbnQSCwoDYWNrGAEgAygEEhMKC2Fja190aHJvdWdoGAIgASgEEiQKBXJldHJ5GAMgAygLMhUuY2hhbmdlaHViLnYxLkZhaWx1cmUSJQoGcmVqZWN0GAQgAygLMhUuY2hhbmdlaHViLnYxLkZhaWx1cmUSDgoGZXh0ZW5kGAUgAygEEioKC3VuYXZhaWxhYmxlGAYgAygLMhUuY2hhbmdlaHViLnYxLkZhaWx1cmUiUgoHRmFpbHVyZRINCgVsZWFzZRgBIAEoBBIOCgZyZWFzb24YAiABKAkSKAoFZGVsYXkYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iXgoLUHVsbFJlcXVlc3QSEgoKc3Vic2NyaWJlchgBIAEoCRISCgptYXhfZXZlbnRzGAIgASgNEicKBHdhaXQYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iOgoMUHVsbFJlc3BvbnNlEioKCmRlbGl2ZXJpZXMYASADKAsyFi5jaGFuZ2VodWIudjEuRGVsaXZlcnkiUQoNU2V0dGxlUmVxdWVzdBISCgpzdWJzY3JpYmVyGAEgASgJEiwKCnNldHRsZW1lbnQYAiABKAsyGC5jaGFuZ2VodWIudjEuU2V0dGxlbWVudCIhCg5TZXR0bGVSZXNwb25zZRIPCgdpZ25vcmVkGAEgAygEIkAKC1RhaWxSZXF1ZXN0EjEKDXN1YnNjcmlwdGlvbnMYASADKAsyGi5jaGFuZ2VodWIudjEuU3Vic2NyaXB0aW9uIksKDFRhaWxSZXNwb25zZRIqCgpkZWxpdmVyaWVzGAEgAygLMhYuY2hhbmdlaHViLnYxLkRlbGl2ZXJ5Eg8KB3NraXBwZWQYAiABKAQy5wQKCkh1YlNlcnZpY2USRgoHUHVibGlzaBIcLmNoYW5nZWh1Yi52MS5QdWJsaXNoUmVxdWVzdBodLmNoYW5nZWh1Yi52MS5QdWJsaXNoUmVzcG9uc2USUAoNUHVibGlzaFN0cmVhbRIcLmNoYW5nZWh1Yi52MS5QdWJsaXNoUmVxdWVzdBodLmNoYW5nZWh1Yi52MS5QdWJsaXNoUmVzcG9uc2UoATABEkwKCUdldEN1cnNvchIeLmNoYW5nZWh1Yi52MS5HZXRDdXJzb3JSZXF1ZXN0Gh8uY2hhbmdlaHViLnYxLkdldEN1cnNvclJlc3BvbnNlEloKDVdhdGNoSW50ZXJlc3QSIi5jaGFuZ2VodWIudjEuV2F0Y2hJbnRlcmVzdFJlcXVlc3QaIy5jaGFuZ2VodWIudjEuV2F0Y2hJbnRlcmVzdFJlc3BvbnNlMAESUAoJU3Vic2NyaWJlEh4uY2hhbmdlaHViLnYxLlN1YnNjcmliZVJlcXVlc3QaHy5jaGFuZ2VodWIudjEuU3Vic2NyaWJlUmVzcG9uc2UoATABEj0KBFB1bGwSGS5jaGFuZ2VodWIudjEuUHVsbFJlcXVlc3QaGi5jaGFuZ2VodWIudjEuUHVsbFJlc3BvbnNlEkMKBlNldHRsZRIbLmNoYW5nZWh1Yi52MS5TZXR0bGVSZXF1ZXN0GhwuY2hhbmdlaHViLnYxLlNldHRsZVJlc3BvbnNlEj8KBFRhaWwSGS5jaGFuZ2VodWIudjEuVGFpbFJlcXVlc3QaGi5jaGFuZ2VodWIudjEuVGFpbFJlc3BvbnNlMAFCAlABYgZwcm90bzM", [file_changehub_v1_event, file_google_protobuf_duration]);
 
 /**
  * @generated from message changehub.v1.PublishRequest
@@ -41,6 +41,13 @@ export type PublishRequest = Message<"changehub.v1.PublishRequest"> & {
    * @generated from field: uint64 producer_sequence = 3;
    */
   producerSequence: bigint;
+
+  /**
+   * Makes restarts safe, for a publisher that can read its source again.
+   *
+   * @generated from field: changehub.v1.CursorMove cursor = 4;
+   */
+  cursor?: CursorMove | undefined;
 };
 
 /**
@@ -49,6 +56,72 @@ export type PublishRequest = Message<"changehub.v1.PublishRequest"> & {
  */
 export const PublishRequestSchema: GenMessage<PublishRequest> = /*@__PURE__*/
   messageDesc(file_changehub_v1_hub, 0);
+
+/**
+ * Moves a publisher's place in its source, in one commit with the events. The
+ * request gets ABORTED unless the cursor stands at `from`.
+ *
+ * @generated from message changehub.v1.CursorMove
+ */
+export type CursorMove = Message<"changehub.v1.CursorMove"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Empty means that there is no such cursor.
+   *
+   * @generated from field: bytes from = 2;
+   */
+  from: Uint8Array;
+
+  /**
+   * @generated from field: bytes to = 3;
+   */
+  to: Uint8Array;
+};
+
+/**
+ * Describes the message changehub.v1.CursorMove.
+ * Use `create(CursorMoveSchema)` to create a new message.
+ */
+export const CursorMoveSchema: GenMessage<CursorMove> = /*@__PURE__*/
+  messageDesc(file_changehub_v1_hub, 1);
+
+/**
+ * @generated from message changehub.v1.GetCursorRequest
+ */
+export type GetCursorRequest = Message<"changehub.v1.GetCursorRequest"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message changehub.v1.GetCursorRequest.
+ * Use `create(GetCursorRequestSchema)` to create a new message.
+ */
+export const GetCursorRequestSchema: GenMessage<GetCursorRequest> = /*@__PURE__*/
+  messageDesc(file_changehub_v1_hub, 2);
+
+/**
+ * @generated from message changehub.v1.GetCursorResponse
+ */
+export type GetCursorResponse = Message<"changehub.v1.GetCursorResponse"> & {
+  /**
+   * @generated from field: bytes position = 1;
+   */
+  position: Uint8Array;
+};
+
+/**
+ * Describes the message changehub.v1.GetCursorResponse.
+ * Use `create(GetCursorResponseSchema)` to create a new message.
+ */
+export const GetCursorResponseSchema: GenMessage<GetCursorResponse> = /*@__PURE__*/
+  messageDesc(file_changehub_v1_hub, 3);
 
 /**
  * @generated from message changehub.v1.PublishResponse
@@ -86,7 +159,7 @@ export type PublishResponse = Message<"changehub.v1.PublishResponse"> & {
  * Use `create(PublishResponseSchema)` to create a new message.
  */
 export const PublishResponseSchema: GenMessage<PublishResponse> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 1);
+  messageDesc(file_changehub_v1_hub, 4);
 
 /**
  * @generated from message changehub.v1.WatchInterestRequest
@@ -103,7 +176,7 @@ export type WatchInterestRequest = Message<"changehub.v1.WatchInterestRequest"> 
  * Use `create(WatchInterestRequestSchema)` to create a new message.
  */
 export const WatchInterestRequestSchema: GenMessage<WatchInterestRequest> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 2);
+  messageDesc(file_changehub_v1_hub, 5);
 
 /**
  * @generated from message changehub.v1.WatchInterestResponse
@@ -122,7 +195,7 @@ export type WatchInterestResponse = Message<"changehub.v1.WatchInterestResponse"
  * Use `create(WatchInterestResponseSchema)` to create a new message.
  */
 export const WatchInterestResponseSchema: GenMessage<WatchInterestResponse> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 3);
+  messageDesc(file_changehub_v1_hub, 6);
 
 /**
  * @generated from message changehub.v1.Interest
@@ -146,7 +219,7 @@ export type Interest = Message<"changehub.v1.Interest"> & {
  * Use `create(InterestSchema)` to create a new message.
  */
 export const InterestSchema: GenMessage<Interest> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 4);
+  messageDesc(file_changehub_v1_hub, 7);
 
 /**
  * @generated from message changehub.v1.SubscribeRequest
@@ -175,7 +248,7 @@ export type SubscribeRequest = Message<"changehub.v1.SubscribeRequest"> & {
  * Use `create(SubscribeRequestSchema)` to create a new message.
  */
 export const SubscribeRequestSchema: GenMessage<SubscribeRequest> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 5);
+  messageDesc(file_changehub_v1_hub, 8);
 
 /**
  * @generated from message changehub.v1.Attach
@@ -208,7 +281,7 @@ export type Attach = Message<"changehub.v1.Attach"> & {
   maxInFlightBytes: bigint;
 
   /**
-   * Names this consumer in status.
+   * Names this consumer in status and in its tombstone.
    *
    * @generated from field: string consumer = 5;
    */
@@ -220,7 +293,7 @@ export type Attach = Message<"changehub.v1.Attach"> & {
  * Use `create(AttachSchema)` to create a new message.
  */
 export const AttachSchema: GenMessage<Attach> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 6);
+  messageDesc(file_changehub_v1_hub, 9);
 
 /**
  * The first response is empty and confirms the attachment: every event
@@ -249,7 +322,7 @@ export type SubscribeResponse = Message<"changehub.v1.SubscribeResponse"> & {
  * Use `create(SubscribeResponseSchema)` to create a new message.
  */
 export const SubscribeResponseSchema: GenMessage<SubscribeResponse> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 7);
+  messageDesc(file_changehub_v1_hub, 10);
 
 /**
  * Every number here is a lease. One that has ended (settled, rewound, past its
@@ -308,7 +381,7 @@ export type Settlement = Message<"changehub.v1.Settlement"> & {
  * Use `create(SettlementSchema)` to create a new message.
  */
 export const SettlementSchema: GenMessage<Settlement> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 8);
+  messageDesc(file_changehub_v1_hub, 11);
 
 /**
  * @generated from message changehub.v1.Failure
@@ -337,7 +410,7 @@ export type Failure = Message<"changehub.v1.Failure"> & {
  * Use `create(FailureSchema)` to create a new message.
  */
 export const FailureSchema: GenMessage<Failure> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 9);
+  messageDesc(file_changehub_v1_hub, 12);
 
 /**
  * @generated from message changehub.v1.PullRequest
@@ -366,7 +439,7 @@ export type PullRequest = Message<"changehub.v1.PullRequest"> & {
  * Use `create(PullRequestSchema)` to create a new message.
  */
 export const PullRequestSchema: GenMessage<PullRequest> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 10);
+  messageDesc(file_changehub_v1_hub, 13);
 
 /**
  * @generated from message changehub.v1.PullResponse
@@ -383,7 +456,7 @@ export type PullResponse = Message<"changehub.v1.PullResponse"> & {
  * Use `create(PullResponseSchema)` to create a new message.
  */
 export const PullResponseSchema: GenMessage<PullResponse> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 11);
+  messageDesc(file_changehub_v1_hub, 14);
 
 /**
  * @generated from message changehub.v1.SettleRequest
@@ -405,7 +478,7 @@ export type SettleRequest = Message<"changehub.v1.SettleRequest"> & {
  * Use `create(SettleRequestSchema)` to create a new message.
  */
 export const SettleRequestSchema: GenMessage<SettleRequest> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 12);
+  messageDesc(file_changehub_v1_hub, 15);
 
 /**
  * @generated from message changehub.v1.SettleResponse
@@ -424,7 +497,7 @@ export type SettleResponse = Message<"changehub.v1.SettleResponse"> & {
  * Use `create(SettleResponseSchema)` to create a new message.
  */
 export const SettleResponseSchema: GenMessage<SettleResponse> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 13);
+  messageDesc(file_changehub_v1_hub, 16);
 
 /**
  * @generated from message changehub.v1.TailRequest
@@ -441,7 +514,7 @@ export type TailRequest = Message<"changehub.v1.TailRequest"> & {
  * Use `create(TailRequestSchema)` to create a new message.
  */
 export const TailRequestSchema: GenMessage<TailRequest> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 14);
+  messageDesc(file_changehub_v1_hub, 17);
 
 /**
  * The first response is empty and confirms that the tail has begun.
@@ -467,7 +540,7 @@ export type TailResponse = Message<"changehub.v1.TailResponse"> & {
  * Use `create(TailResponseSchema)` to create a new message.
  */
 export const TailResponseSchema: GenMessage<TailResponse> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_hub, 15);
+  messageDesc(file_changehub_v1_hub, 18);
 
 /**
  * Publishes and receives events.
@@ -495,6 +568,16 @@ export const HubService: GenService<{
     methodKind: "bidi_streaming";
     input: typeof PublishRequestSchema;
     output: typeof PublishResponseSchema;
+  },
+  /**
+   * Where a source has got to, by the last request that moved its cursor.
+   *
+   * @generated from rpc changehub.v1.HubService.GetCursor
+   */
+  getCursor: {
+    methodKind: "unary";
+    input: typeof GetCursorRequestSchema;
+    output: typeof GetCursorResponseSchema;
   },
   /**
    * Tells a publisher which events anyone wants, now and on every change.

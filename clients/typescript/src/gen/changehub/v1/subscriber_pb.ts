@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file changehub/v1/subscriber.proto.
  */
 export const file_changehub_v1_subscriber: GenFile = /*@__PURE__*/
-  fileDesc("Ch1jaGFuZ2VodWIvdjEvc3Vic2NyaWJlci5wcm90bxIMY2hhbmdlaHViLnYxIq8DCgpTdWJzY3JpYmVyEgwKBG5hbWUYASABKAkSMQoNc3Vic2NyaXB0aW9ucxgCIAMoCzIaLmNoYW5nZWh1Yi52MS5TdWJzY3JpcHRpb24SEwoLZGVzY3JpcHRpb24YAyABKAkSKAoIb3JkZXJpbmcYBCABKA4yFi5jaGFuZ2VodWIudjEuT3JkZXJpbmcSKAoFcmV0cnkYBSABKAsyGS5jaGFuZ2VodWIudjEuUmV0cnlQb2xpY3kSKwoGbGltaXRzGAYgASgLMhsuY2hhbmdlaHViLnYxLkpvdXJuYWxMaW1pdHMSLAoKcHJvamVjdGlvbhgHIAEoCzIYLmNoYW5nZWh1Yi52MS5Qcm9qZWN0aW9uEjEKDmtlZXBfZGVsaXZlcmVkGAsgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD3ByaW9yaXR5X2N1dG9mZhgMIAEoDRIOCgZtaXJyb3IYDiABKAgSEAoIbWF4X3JhdGUYDyABKA0SLgoGc3RhdHVzGBAgASgLMh4uY2hhbmdlaHViLnYxLlN1YnNjcmliZXJTdGF0dXMi2wEKC1JldHJ5UG9saWN5EhQKDG1heF9hdHRlbXB0cxgBIAEoDRInCgR3YWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEisKCG1heF93YWl0GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEi8KDGFja19kZWFkbGluZRgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIvCgpvbl9mYWlsdXJlGAUgASgOMhsuY2hhbmdlaHViLnYxLkZhaWx1cmVBY3Rpb24iwQEKDUpvdXJuYWxMaW1pdHMSEgoKd2Fybl9kZXB0aBgBIAEoBBIRCgltYXhfZGVwdGgYAiABKAQSEQoJbWF4X2J5dGVzGAMgASgEEhcKD21heF9ldmVudF9ieXRlcxgEIAEoBBIqCgdtYXhfYWdlGAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEjEKC29uX292ZXJmbG93GAYgASgOMhwuY2hhbmdlaHViLnYxLk92ZXJmbG93QWN0aW9uImYKClByb2plY3Rpb24SDgoGZmllbGRzGAEgAygJEhUKDWhpZGRlbl9maWVsZHMYAiADKAkSFAoMY2hhbmdlc19vbmx5GAMgASgIEhsKE3dob2xlX29uX2tleV9jaGFuZ2UYBCABKAgitgIKEFN1YnNjcmliZXJTdGF0dXMSDwoHcHJvYmxlbRgBIAEoCRIOCgZwYXVzZWQYAiABKAgSDQoFZGVwdGgYAyABKAQSDQoFYnl0ZXMYBCABKAQSEQoJaW5fZmxpZ2h0GAUgASgEEhQKDGRlYWRfbGV0dGVycxgGIAEoBBI2ChJvbGRlc3RfYWNjZXB0X3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhcKD2hpZ2hfd2F0ZXJfbWFyaxgIIAEoBBIbChNsYXJnZXN0X2V2ZW50X2J5dGVzGAkgASgEEhEKCWNvbnN1bWVycxgKIAMoCRIkCgZsZWRnZXIYCyABKAsyFC5jaGFuZ2VodWIudjEuTGVkZ2VyEhMKC2xhc3Rfb2Zmc2V0GAwgASgEImQKBkxlZGdlchIRCglqb3VybmFsZWQYASABKAQSFAoMYWNrbm93bGVkZ2VkGAIgASgEEg8KB2V4cGlyZWQYAyABKAQSEQoJZGlzY2FyZGVkGAQgASgEEg0KBW1vdmVkGAUgASgEKmgKCE9yZGVyaW5nEhgKFE9SREVSSU5HX1VOU1BFQ0lGSUVEEAASFAoQT1JERVJJTkdfT1JERVJFRBABEhQKEE9SREVSSU5HX1BFUl9LRVkQAhIWChJPUkRFUklOR19VTk9SREVSRUQQAyqjAQoNRmFpbHVyZUFjdGlvbhIeChpGQUlMVVJFX0FDVElPTl9VTlNQRUNJRklFRBAAEh4KGkZBSUxVUkVfQUNUSU9OX0RFQURfTEVUVEVSEAESGgoWRkFJTFVSRV9BQ1RJT05fRElTQ0FSRBACEhgKFEZBSUxVUkVfQUNUSU9OX1BBVVNFEAMSHAoYRkFJTFVSRV9BQ1RJT05fUEFVU0VfQUxMEAQqiwEKDk92ZXJmbG93QWN0aW9uEh8KG09WRVJGTE9XX0FDVElPTl9VTlNQRUNJRklFRBAAEhoKFk9WRVJGTE9XX0FDVElPTl9SRUZVU0UQARIfChtPVkVSRkxPV19BQ1RJT05fREVBRF9MRVRURVIQAhIbChdPVkVSRkxPV19BQ1RJT05fRElTQ0FSRBADYgZwcm90bzM", [file_changehub_v1_event, file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("Ch1jaGFuZ2VodWIvdjEvc3Vic2NyaWJlci5wcm90bxIMY2hhbmdlaHViLnYxIocECgpTdWJzY3JpYmVyEgwKBG5hbWUYASABKAkSMQoNc3Vic2NyaXB0aW9ucxgCIAMoCzIaLmNoYW5nZWh1Yi52MS5TdWJzY3JpcHRpb24SEwoLZGVzY3JpcHRpb24YAyABKAkSKAoIb3JkZXJpbmcYBCABKA4yFi5jaGFuZ2VodWIudjEuT3JkZXJpbmcSKAoFcmV0cnkYBSABKAsyGS5jaGFuZ2VodWIudjEuUmV0cnlQb2xpY3kSKwoGbGltaXRzGAYgASgLMhsuY2hhbmdlaHViLnYxLkpvdXJuYWxMaW1pdHMSLAoKcHJvamVjdGlvbhgHIAEoCzIYLmNoYW5nZWh1Yi52MS5Qcm9qZWN0aW9uEi4KC2Rlc3RpbmF0aW9uGAggASgLMhkuY2hhbmdlaHViLnYxLkRlc3RpbmF0aW9uEjEKDmtlZXBfZGVsaXZlcmVkGAsgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhcKD3ByaW9yaXR5X2N1dG9mZhgMIAEoDRIXCgp0b21ic3RvbmVzGA0gASgISACIAQESDgoGbWlycm9yGA4gASgIEhAKCG1heF9yYXRlGA8gASgNEi4KBnN0YXR1cxgQIAEoCzIeLmNoYW5nZWh1Yi52MS5TdWJzY3JpYmVyU3RhdHVzQg0KC190b21ic3RvbmVzItsBCgtSZXRyeVBvbGljeRIUCgxtYXhfYXR0ZW1wdHMYASABKA0SJwoEd2FpdBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIrCghtYXhfd2FpdBgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIvCgxhY2tfZGVhZGxpbmUYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SLwoKb25fZmFpbHVyZRgFIAEoDjIbLmNoYW5nZWh1Yi52MS5GYWlsdXJlQWN0aW9uIsEBCg1Kb3VybmFsTGltaXRzEhIKCndhcm5fZGVwdGgYASABKAQSEQoJbWF4X2RlcHRoGAIgASgEEhEKCW1heF9ieXRlcxgDIAEoBBIXCg9tYXhfZXZlbnRfYnl0ZXMYBCABKAQSKgoHbWF4X2FnZRgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIxCgtvbl9vdmVyZmxvdxgGIAEoDjIcLmNoYW5nZWh1Yi52MS5PdmVyZmxvd0FjdGlvbiJmCgpQcm9qZWN0aW9uEg4KBmZpZWxkcxgBIAMoCRIVCg1oaWRkZW5fZmllbGRzGAIgAygJEhQKDGNoYW5nZXNfb25seRgDIAEoCBIbChN3aG9sZV9vbl9rZXlfY2hhbmdlGAQgASgIIpUCCgtEZXN0aW5hdGlvbhILCgN1cmwYASABKAkSDgoGZm9ybWF0GAIgASgJEhEKCXRyYW5zZm9ybRgDIAEoCRI7Cglhcmd1bWVudHMYBCADKAsyKC5jaGFuZ2VodWIudjEuRGVzdGluYXRpb24uQXJndW1lbnRzRW50cnkSNwoHc2VjcmV0cxgFIAMoCzImLmNoYW5nZWh1Yi52MS5EZXN0aW5hdGlvbi5TZWNyZXRzRW50cnkaMAoOQXJndW1lbnRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARouCgxTZWNyZXRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASK2AgoQU3Vic2NyaWJlclN0YXR1cxIPCgdwcm9ibGVtGAEgASgJEg4KBnBhdXNlZBgCIAEoCBINCgVkZXB0aBgDIAEoBBINCgVieXRlcxgEIAEoBBIRCglpbl9mbGlnaHQYBSABKAQSFAoMZGVhZF9sZXR0ZXJzGAYgASgEEjYKEm9sZGVzdF9hY2NlcHRfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFwoPaGlnaF93YXRlcl9tYXJrGAggASgEEhsKE2xhcmdlc3RfZXZlbnRfYnl0ZXMYCSABKAQSEQoJY29uc3VtZXJzGAogAygJEiQKBmxlZGdlchgLIAEoCzIULmNoYW5nZWh1Yi52MS5MZWRnZXISEwoLbGFzdF9vZmZzZXQYDCABKAQiZAoGTGVkZ2VyEhEKCWpvdXJuYWxlZBgBIAEoBBIUCgxhY2tub3dsZWRnZWQYAiABKAQSDwoHZXhwaXJlZBgDIAEoBBIRCglkaXNjYXJkZWQYBCABKAQSDQoFbW92ZWQYBSABKAQqaAoIT3JkZXJpbmcSGAoUT1JERVJJTkdfVU5TUEVDSUZJRUQQABIUChBPUkRFUklOR19PUkRFUkVEEAESFAoQT1JERVJJTkdfUEVSX0tFWRACEhYKEk9SREVSSU5HX1VOT1JERVJFRBADKqMBCg1GYWlsdXJlQWN0aW9uEh4KGkZBSUxVUkVfQUNUSU9OX1VOU1BFQ0lGSUVEEAASHgoaRkFJTFVSRV9BQ1RJT05fREVBRF9MRVRURVIQARIaChZGQUlMVVJFX0FDVElPTl9ESVNDQVJEEAISGAoURkFJTFVSRV9BQ1RJT05fUEFVU0UQAxIcChhGQUlMVVJFX0FDVElPTl9QQVVTRV9BTEwQBCqLAQoOT3ZlcmZsb3dBY3Rpb24SHwobT1ZFUkZMT1dfQUNUSU9OX1VOU1BFQ0lGSUVEEAASGgoWT1ZFUkZMT1dfQUNUSU9OX1JFRlVTRRABEh8KG09WRVJGTE9XX0FDVElPTl9ERUFEX0xFVFRFUhACEhsKF09WRVJGTE9XX0FDVElPTl9ESVNDQVJEEANCAlABYgZwcm90bzM", [file_changehub_v1_event, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * Owns one journal, which keeps the events that its subscriptions select until
@@ -62,6 +62,13 @@ export type Subscriber = Message<"changehub.v1.Subscriber"> & {
   projection?: Projection | undefined;
 
   /**
+   * Where the hub pushes the journal. Unset means that consumers attach.
+   *
+   * @generated from field: changehub.v1.Destination destination = 8;
+   */
+  destination?: Destination | undefined;
+
+  /**
    * How long acknowledged events stay for searching and replaying. Unset deletes
    * them at once.
    *
@@ -76,6 +83,13 @@ export type Subscriber = Message<"changehub.v1.Subscriber"> & {
    * @generated from field: uint32 priority_cutoff = 12;
    */
   priorityCutoff: number;
+
+  /**
+   * Overrides the hub's switch for the runs of this subscriber.
+   *
+   * @generated from field: optional bool tombstones = 13;
+   */
+  tombstones?: boolean | undefined;
 
   /**
    * For a consumer that keeps a copy of the records that the conditions select.
@@ -241,6 +255,55 @@ export const ProjectionSchema: GenMessage<Projection> = /*@__PURE__*/
   messageDesc(file_changehub_v1_subscriber, 3);
 
 /**
+ * @generated from message changehub.v1.Destination
+ */
+export type Destination = Message<"changehub.v1.Destination"> & {
+  /**
+   * The scheme picks the handler: http(s), amqp(s), kafka, opensearch(s), file,
+   * grpc(s), changehub(s) or log.
+   *
+   * @generated from field: string url = 1;
+   */
+  url: string;
+
+  /**
+   * "json" (the default), "xml", "cloudevents", "debezium" or "protobuf".
+   *
+   * @generated from field: string format = 2;
+   */
+  format: string;
+
+  /**
+   * A CEL expression whose value, as JSON, is sent in place of the event.
+   *
+   * @generated from field: string transform = 3;
+   */
+  transform: string;
+
+  /**
+   * Settings of the handler.
+   *
+   * @generated from field: map<string, string> arguments = 4;
+   */
+  arguments: { [key: string]: string };
+
+  /**
+   * Passwords, tokens and signing keys. Input only: reads show their names,
+   * with empty values. In an update, an empty value keeps the secret as it is.
+   *
+   * @generated from field: map<string, string> secrets = 5;
+   */
+  secrets: { [key: string]: string };
+};
+
+/**
+ * Describes the message changehub.v1.Destination.
+ * Use `create(DestinationSchema)` to create a new message.
+ */
+export const DestinationSchema: GenMessage<Destination> = /*@__PURE__*/
+  messageDesc(file_changehub_v1_subscriber, 4);
+
+/**
  * @generated from message changehub.v1.SubscriberStatus
  */
 export type SubscriberStatus = Message<"changehub.v1.SubscriberStatus"> & {
@@ -316,7 +379,7 @@ export type SubscriberStatus = Message<"changehub.v1.SubscriberStatus"> & {
  * Use `create(SubscriberStatusSchema)` to create a new message.
  */
 export const SubscriberStatusSchema: GenMessage<SubscriberStatus> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_subscriber, 4);
+  messageDesc(file_changehub_v1_subscriber, 5);
 
 /**
  * Accounts for every event that a subscriber ever got:
@@ -360,7 +423,7 @@ export type Ledger = Message<"changehub.v1.Ledger"> & {
  * Use `create(LedgerSchema)` to create a new message.
  */
 export const LedgerSchema: GenMessage<Ledger> = /*@__PURE__*/
-  messageDesc(file_changehub_v1_subscriber, 5);
+  messageDesc(file_changehub_v1_subscriber, 6);
 
 /**
  * @generated from enum changehub.v1.Ordering
