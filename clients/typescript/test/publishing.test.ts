@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { test } from "node:test";
+import { OverflowAction } from "../src/gen/index.js";
 import { connect, Json, Timestamp } from "../src/index.js";
 import { eventually, journal, order, range, startHub } from "./support.js";
 
@@ -96,4 +97,31 @@ test("publishAll takes all events or none", async (t) => {
   });
   assert.equal((await client.publishAll([order(3), order(4)])).routed, 2);
   assert.deepEqual(await journal(client, "billing"), [3, 4]);
+});
+
+test("a publisher that the hub has forgotten goes on", async (t) => {
+  const first = await startHub(t);
+  const publisher = first.client.publisher();
+  await publisher.durable(await publisher.publish(order(1)));
+  first.process.kill("SIGKILL");
+  await once(first.process, "exit");
+  const { client } = await startHub(t, first.address);
+  await client.admin.createSubscriber({ subscriber: billing });
+  await publisher.durable(await publisher.publish(order(2)));
+  assert.deepEqual(await journal(client, "billing"), [2]);
+});
+
+test("requests shrink to fit a journal's limit", async (t) => {
+  const { client } = await startHub(t);
+  const limits = { maxDepth: 7n, onOverflow: OverflowAction.REFUSE };
+  await client.admin.createSubscriber({ subscriber: { ...billing, limits } });
+  const publisher = client.publisher();
+  await Promise.all(range(1, 40).map((id) => publisher.publish(order(id))));
+  const consumer = await client.consumer("billing");
+  const seen: number[] = [];
+  const consuming = consumer.run(({ event }) => {
+    if (seen.push(Number(event.after.id)) === 40) consumer.stop();
+  });
+  await Promise.all([publisher.flush(), consuming]);
+  assert.deepEqual(seen, range(1, 40));
 });

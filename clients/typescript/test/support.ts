@@ -15,10 +15,10 @@ export interface Hub {
 }
 
 /** Starts the real binary, for the length of one test. */
-export async function startHub(t: TestContext): Promise<Hub> {
+export async function startHub(t: TestContext, listen = "127.0.0.1:0"): Promise<Hub> {
   const binary = process.env.CHANGEHUB_BIN ?? assert.fail("set CHANGEHUB_BIN to the path of a changehub binary");
   const data = await mkdtemp(join(tmpdir(), "changehub-ts-"));
-  const hub = spawn(binary, ["serve", "--data", data, "--listen", "127.0.0.1:0"], {
+  const hub = spawn(binary, ["serve", "--data", data, "--listen", listen], {
     stdio: ["ignore", "pipe", "ignore"],
   });
   const exited = once(hub, "exit");
