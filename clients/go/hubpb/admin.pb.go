@@ -1076,6 +1076,9 @@ type EventSpec struct {
 	Ttl         *durationpb.Duration   `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	Priority    uint32                 `protobuf:"varint,5,opt,name=priority,proto3" json:"priority,omitempty"`
 	KeyFields   []string               `protobuf:"bytes,6,rep,name=key_fields,json=keyFields,proto3" json:"key_fields,omitempty"`
+	// Overrides the hub's switch for the runs of these programs. A run is a start
+	// and the exit or failure that shares its origin.transaction.
+	Tombstones *bool `protobuf:"varint,9,opt,name=tombstones,proto3,oneof" json:"tombstones,omitempty"`
 	// Fields whose values make the event's ordering_key, such as the order number.
 	OrderingKeyFields []string `protobuf:"bytes,10,rep,name=ordering_key_fields,json=orderingKeyFields,proto3" json:"ordering_key_fields,omitempty"`
 	unknownFields     protoimpl.UnknownFields
@@ -1152,6 +1155,13 @@ func (x *EventSpec) GetKeyFields() []string {
 		return x.KeyFields
 	}
 	return nil
+}
+
+func (x *EventSpec) GetTombstones() bool {
+	if x != nil && x.Tombstones != nil {
+		return *x.Tombstones
+	}
+	return false
 }
 
 func (x *EventSpec) GetOrderingKeyFields() []string {
@@ -1337,6 +1347,263 @@ func (x *DeleteEventSpecRequest) GetName() string {
 	return ""
 }
 
+// What a finished run leaves behind.
+type Tombstone struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// "hub", "publisher", "consumer", "destination" or "program".
+	Component string `protobuf:"bytes,2,opt,name=component,proto3" json:"component,omitempty"`
+	Name      string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The settings it ran with, without secrets.
+	Configuration string                 `protobuf:"bytes,4,opt,name=configuration,proto3" json:"configuration,omitempty"`
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// "stopped", "failed" or "crashed".
+	Outcome  string `protobuf:"bytes,7,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	ExitCode int32  `protobuf:"varint,8,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	Error    string `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
+	// Such as "created", "updated", "deleted", "errors", "skipped", "reconnects".
+	Statistics    map[string]uint64 `protobuf:"bytes,10,rep,name=statistics,proto3" json:"statistics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tombstone) Reset() {
+	*x = Tombstone{}
+	mi := &file_changehub_v1_admin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tombstone) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tombstone) ProtoMessage() {}
+
+func (x *Tombstone) ProtoReflect() protoreflect.Message {
+	mi := &file_changehub_v1_admin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tombstone.ProtoReflect.Descriptor instead.
+func (*Tombstone) Descriptor() ([]byte, []int) {
+	return file_changehub_v1_admin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Tombstone) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Tombstone) GetComponent() string {
+	if x != nil {
+		return x.Component
+	}
+	return ""
+}
+
+func (x *Tombstone) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tombstone) GetConfiguration() string {
+	if x != nil {
+		return x.Configuration
+	}
+	return ""
+}
+
+func (x *Tombstone) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Tombstone) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *Tombstone) GetOutcome() string {
+	if x != nil {
+		return x.Outcome
+	}
+	return ""
+}
+
+func (x *Tombstone) GetExitCode() int32 {
+	if x != nil {
+		return x.ExitCode
+	}
+	return 0
+}
+
+func (x *Tombstone) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Tombstone) GetStatistics() map[string]uint64 {
+	if x != nil {
+		return x.Statistics
+	}
+	return nil
+}
+
+type ListTombstonesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Component     string                 `protobuf:"bytes,1,opt,name=component,proto3" json:"component,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	FailuresOnly  bool                   `protobuf:"varint,4,opt,name=failures_only,json=failuresOnly,proto3" json:"failures_only,omitempty"`
+	PageSize      uint32                 `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string                 `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTombstonesRequest) Reset() {
+	*x = ListTombstonesRequest{}
+	mi := &file_changehub_v1_admin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTombstonesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTombstonesRequest) ProtoMessage() {}
+
+func (x *ListTombstonesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_changehub_v1_admin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTombstonesRequest.ProtoReflect.Descriptor instead.
+func (*ListTombstonesRequest) Descriptor() ([]byte, []int) {
+	return file_changehub_v1_admin_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListTombstonesRequest) GetComponent() string {
+	if x != nil {
+		return x.Component
+	}
+	return ""
+}
+
+func (x *ListTombstonesRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListTombstonesRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListTombstonesRequest) GetFailuresOnly() bool {
+	if x != nil {
+		return x.FailuresOnly
+	}
+	return false
+}
+
+func (x *ListTombstonesRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListTombstonesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListTombstonesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tombstones    []*Tombstone           `protobuf:"bytes,1,rep,name=tombstones,proto3" json:"tombstones,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTombstonesResponse) Reset() {
+	*x = ListTombstonesResponse{}
+	mi := &file_changehub_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTombstonesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTombstonesResponse) ProtoMessage() {}
+
+func (x *ListTombstonesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_changehub_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTombstonesResponse.ProtoReflect.Descriptor instead.
+func (*ListTombstonesResponse) Descriptor() ([]byte, []int) {
+	return file_changehub_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ListTombstonesResponse) GetTombstones() []*Tombstone {
+	if x != nil {
+		return x.Tombstones
+	}
+	return nil
+}
+
+func (x *ListTombstonesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_changehub_v1_admin_proto protoreflect.FileDescriptor
 
 const file_changehub_v1_admin_proto_rawDesc = "" +
@@ -1420,7 +1687,7 @@ const file_changehub_v1_admin_proto_rawDesc = "" +
 	"\x06filter\x18\x02 \x01(\v2\x19.changehub.v1.EntryFilterR\x06filter\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"%\n" +
 	"\rCountResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x04R\x05count\"\x92\x02\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\"\xc6\x02\n" +
 	"\tEventSpec\x12\x1c\n" +
 	"\tpublisher\x18\x01 \x01(\tR\tpublisher\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12;\n" +
@@ -1428,9 +1695,13 @@ const file_changehub_v1_admin_proto_rawDesc = "" +
 	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1a\n" +
 	"\bpriority\x18\x05 \x01(\rR\bpriority\x12\x1d\n" +
 	"\n" +
-	"key_fields\x18\x06 \x03(\tR\tkeyFields\x12.\n" +
+	"key_fields\x18\x06 \x03(\tR\tkeyFields\x12#\n" +
+	"\n" +
+	"tombstones\x18\t \x01(\bH\x00R\n" +
+	"tombstones\x88\x01\x01\x12.\n" +
 	"\x13ordering_key_fields\x18\n" +
-	" \x03(\tR\x11orderingKeyFields\"B\n" +
+	" \x03(\tR\x11orderingKeyFieldsB\r\n" +
+	"\v_tombstones\"B\n" +
 	"\x13PutEventSpecRequest\x12+\n" +
 	"\x04spec\x18\x01 \x01(\v2\x17.changehub.v1.EventSpecR\x04spec\"\x17\n" +
 	"\x15ListEventSpecsRequest\"G\n" +
@@ -1438,7 +1709,38 @@ const file_changehub_v1_admin_proto_rawDesc = "" +
 	"\x05specs\x18\x01 \x03(\v2\x17.changehub.v1.EventSpecR\x05specs\"J\n" +
 	"\x16DeleteEventSpecRequest\x12\x1c\n" +
 	"\tpublisher\x18\x01 \x01(\tR\tpublisher\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name*n\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xba\x03\n" +
+	"\tTombstone\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
+	"\tcomponent\x18\x02 \x01(\tR\tcomponent\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12$\n" +
+	"\rconfiguration\x18\x04 \x01(\tR\rconfiguration\x129\n" +
+	"\n" +
+	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x18\n" +
+	"\aoutcome\x18\a \x01(\tR\aoutcome\x12\x1b\n" +
+	"\texit_code\x18\b \x01(\x05R\bexitCode\x12\x14\n" +
+	"\x05error\x18\t \x01(\tR\x05error\x12G\n" +
+	"\n" +
+	"statistics\x18\n" +
+	" \x03(\v2'.changehub.v1.Tombstone.StatisticsEntryR\n" +
+	"statistics\x1a=\n" +
+	"\x0fStatisticsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xdc\x01\n" +
+	"\x15ListTombstonesRequest\x12\x1c\n" +
+	"\tcomponent\x18\x01 \x01(\tR\tcomponent\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12#\n" +
+	"\rfailures_only\x18\x04 \x01(\bR\ffailuresOnly\x12\x1b\n" +
+	"\tpage_size\x18\x05 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\"y\n" +
+	"\x16ListTombstonesResponse\x127\n" +
+	"\n" +
+	"tombstones\x18\x01 \x03(\v2\x17.changehub.v1.TombstoneR\n" +
+	"tombstones\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*n\n" +
 	"\n" +
 	"EntryState\x12\x1b\n" +
 	"\x17ENTRY_STATE_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -1448,7 +1750,7 @@ const file_changehub_v1_admin_proto_rawDesc = "" +
 	"\vPersistence\x12\x1b\n" +
 	"\x17PERSISTENCE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13PERSISTENCE_DURABLE\x10\x01\x12\x16\n" +
-	"\x12PERSISTENCE_MEMORY\x10\x022\xe3\b\n" +
+	"\x12PERSISTENCE_MEMORY\x10\x022\xc0\t\n" +
 	"\fAdminService\x12S\n" +
 	"\x10CreateSubscriber\x12%.changehub.v1.CreateSubscriberRequest\x1a\x18.changehub.v1.Subscriber\x12M\n" +
 	"\rGetSubscriber\x12\".changehub.v1.GetSubscriberRequest\x1a\x18.changehub.v1.Subscriber\x12^\n" +
@@ -1463,7 +1765,8 @@ const file_changehub_v1_admin_proto_rawDesc = "" +
 	"\x06Replay\x12\x1b.changehub.v1.ReplayRequest\x1a\x1b.changehub.v1.CountResponse\x12J\n" +
 	"\fPutEventSpec\x12!.changehub.v1.PutEventSpecRequest\x1a\x17.changehub.v1.EventSpec\x12[\n" +
 	"\x0eListEventSpecs\x12#.changehub.v1.ListEventSpecsRequest\x1a$.changehub.v1.ListEventSpecsResponse\x12O\n" +
-	"\x0fDeleteEventSpec\x12$.changehub.v1.DeleteEventSpecRequest\x1a\x16.google.protobuf.Emptyb\x06proto3"
+	"\x0fDeleteEventSpec\x12$.changehub.v1.DeleteEventSpecRequest\x1a\x16.google.protobuf.Empty\x12[\n" +
+	"\x0eListTombstones\x12#.changehub.v1.ListTombstonesRequest\x1a$.changehub.v1.ListTombstonesResponseB\x02P\x01b\x06proto3"
 
 var (
 	file_changehub_v1_admin_proto_rawDescOnce sync.Once
@@ -1478,7 +1781,7 @@ func file_changehub_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_changehub_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_changehub_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_changehub_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_changehub_v1_admin_proto_goTypes = []any{
 	(EntryState)(0),                 // 0: changehub.v1.EntryState
 	(Persistence)(0),                // 1: changehub.v1.Persistence
@@ -1503,26 +1806,30 @@ var file_changehub_v1_admin_proto_goTypes = []any{
 	(*ListEventSpecsRequest)(nil),   // 20: changehub.v1.ListEventSpecsRequest
 	(*ListEventSpecsResponse)(nil),  // 21: changehub.v1.ListEventSpecsResponse
 	(*DeleteEventSpecRequest)(nil),  // 22: changehub.v1.DeleteEventSpecRequest
-	(*Subscriber)(nil),              // 23: changehub.v1.Subscriber
-	(*fieldmaskpb.FieldMask)(nil),   // 24: google.protobuf.FieldMask
-	(*Subscription)(nil),            // 25: changehub.v1.Subscription
-	(*timestamppb.Timestamp)(nil),   // 26: google.protobuf.Timestamp
-	(*Delivery)(nil),                // 27: changehub.v1.Delivery
-	(*durationpb.Duration)(nil),     // 28: google.protobuf.Duration
-	(*emptypb.Empty)(nil),           // 29: google.protobuf.Empty
+	(*Tombstone)(nil),               // 23: changehub.v1.Tombstone
+	(*ListTombstonesRequest)(nil),   // 24: changehub.v1.ListTombstonesRequest
+	(*ListTombstonesResponse)(nil),  // 25: changehub.v1.ListTombstonesResponse
+	nil,                             // 26: changehub.v1.Tombstone.StatisticsEntry
+	(*Subscriber)(nil),              // 27: changehub.v1.Subscriber
+	(*fieldmaskpb.FieldMask)(nil),   // 28: google.protobuf.FieldMask
+	(*Subscription)(nil),            // 29: changehub.v1.Subscription
+	(*timestamppb.Timestamp)(nil),   // 30: google.protobuf.Timestamp
+	(*Delivery)(nil),                // 31: changehub.v1.Delivery
+	(*durationpb.Duration)(nil),     // 32: google.protobuf.Duration
+	(*emptypb.Empty)(nil),           // 33: google.protobuf.Empty
 }
 var file_changehub_v1_admin_proto_depIdxs = []int32{
-	23, // 0: changehub.v1.CreateSubscriberRequest.subscriber:type_name -> changehub.v1.Subscriber
-	23, // 1: changehub.v1.ListSubscribersResponse.subscribers:type_name -> changehub.v1.Subscriber
-	23, // 2: changehub.v1.UpdateSubscriberRequest.subscriber:type_name -> changehub.v1.Subscriber
-	24, // 3: changehub.v1.UpdateSubscriberRequest.update_mask:type_name -> google.protobuf.FieldMask
+	27, // 0: changehub.v1.CreateSubscriberRequest.subscriber:type_name -> changehub.v1.Subscriber
+	27, // 1: changehub.v1.ListSubscribersResponse.subscribers:type_name -> changehub.v1.Subscriber
+	27, // 2: changehub.v1.UpdateSubscriberRequest.subscriber:type_name -> changehub.v1.Subscriber
+	28, // 3: changehub.v1.UpdateSubscriberRequest.update_mask:type_name -> google.protobuf.FieldMask
 	0,  // 4: changehub.v1.EntryFilter.state:type_name -> changehub.v1.EntryState
-	25, // 5: changehub.v1.EntryFilter.selector:type_name -> changehub.v1.Subscription
-	26, // 6: changehub.v1.EntryFilter.since:type_name -> google.protobuf.Timestamp
-	26, // 7: changehub.v1.EntryFilter.until:type_name -> google.protobuf.Timestamp
-	27, // 8: changehub.v1.Entry.delivery:type_name -> changehub.v1.Delivery
+	29, // 5: changehub.v1.EntryFilter.selector:type_name -> changehub.v1.Subscription
+	30, // 6: changehub.v1.EntryFilter.since:type_name -> google.protobuf.Timestamp
+	30, // 7: changehub.v1.EntryFilter.until:type_name -> google.protobuf.Timestamp
+	31, // 8: changehub.v1.Entry.delivery:type_name -> changehub.v1.Delivery
 	0,  // 9: changehub.v1.Entry.state:type_name -> changehub.v1.EntryState
-	26, // 10: changehub.v1.Entry.failure_time:type_name -> google.protobuf.Timestamp
+	30, // 10: changehub.v1.Entry.failure_time:type_name -> google.protobuf.Timestamp
 	9,  // 11: changehub.v1.SearchJournalRequest.filter:type_name -> changehub.v1.EntryFilter
 	10, // 12: changehub.v1.SearchJournalResponse.entries:type_name -> changehub.v1.Entry
 	9,  // 13: changehub.v1.DiscardRequest.filter:type_name -> changehub.v1.EntryFilter
@@ -1530,42 +1837,49 @@ var file_changehub_v1_admin_proto_depIdxs = []int32{
 	9,  // 15: changehub.v1.MoveRequest.filter:type_name -> changehub.v1.EntryFilter
 	9,  // 16: changehub.v1.ReplayRequest.filter:type_name -> changehub.v1.EntryFilter
 	1,  // 17: changehub.v1.EventSpec.persistence:type_name -> changehub.v1.Persistence
-	28, // 18: changehub.v1.EventSpec.ttl:type_name -> google.protobuf.Duration
+	32, // 18: changehub.v1.EventSpec.ttl:type_name -> google.protobuf.Duration
 	18, // 19: changehub.v1.PutEventSpecRequest.spec:type_name -> changehub.v1.EventSpec
 	18, // 20: changehub.v1.ListEventSpecsResponse.specs:type_name -> changehub.v1.EventSpec
-	2,  // 21: changehub.v1.AdminService.CreateSubscriber:input_type -> changehub.v1.CreateSubscriberRequest
-	3,  // 22: changehub.v1.AdminService.GetSubscriber:input_type -> changehub.v1.GetSubscriberRequest
-	4,  // 23: changehub.v1.AdminService.ListSubscribers:input_type -> changehub.v1.ListSubscribersRequest
-	6,  // 24: changehub.v1.AdminService.UpdateSubscriber:input_type -> changehub.v1.UpdateSubscriberRequest
-	7,  // 25: changehub.v1.AdminService.DeleteSubscriber:input_type -> changehub.v1.DeleteSubscriberRequest
-	8,  // 26: changehub.v1.AdminService.SetPaused:input_type -> changehub.v1.SetPausedRequest
-	11, // 27: changehub.v1.AdminService.SearchJournal:input_type -> changehub.v1.SearchJournalRequest
-	13, // 28: changehub.v1.AdminService.Discard:input_type -> changehub.v1.DiscardRequest
-	14, // 29: changehub.v1.AdminService.Redrive:input_type -> changehub.v1.RedriveRequest
-	15, // 30: changehub.v1.AdminService.Move:input_type -> changehub.v1.MoveRequest
-	16, // 31: changehub.v1.AdminService.Replay:input_type -> changehub.v1.ReplayRequest
-	19, // 32: changehub.v1.AdminService.PutEventSpec:input_type -> changehub.v1.PutEventSpecRequest
-	20, // 33: changehub.v1.AdminService.ListEventSpecs:input_type -> changehub.v1.ListEventSpecsRequest
-	22, // 34: changehub.v1.AdminService.DeleteEventSpec:input_type -> changehub.v1.DeleteEventSpecRequest
-	23, // 35: changehub.v1.AdminService.CreateSubscriber:output_type -> changehub.v1.Subscriber
-	23, // 36: changehub.v1.AdminService.GetSubscriber:output_type -> changehub.v1.Subscriber
-	5,  // 37: changehub.v1.AdminService.ListSubscribers:output_type -> changehub.v1.ListSubscribersResponse
-	23, // 38: changehub.v1.AdminService.UpdateSubscriber:output_type -> changehub.v1.Subscriber
-	29, // 39: changehub.v1.AdminService.DeleteSubscriber:output_type -> google.protobuf.Empty
-	29, // 40: changehub.v1.AdminService.SetPaused:output_type -> google.protobuf.Empty
-	12, // 41: changehub.v1.AdminService.SearchJournal:output_type -> changehub.v1.SearchJournalResponse
-	17, // 42: changehub.v1.AdminService.Discard:output_type -> changehub.v1.CountResponse
-	17, // 43: changehub.v1.AdminService.Redrive:output_type -> changehub.v1.CountResponse
-	17, // 44: changehub.v1.AdminService.Move:output_type -> changehub.v1.CountResponse
-	17, // 45: changehub.v1.AdminService.Replay:output_type -> changehub.v1.CountResponse
-	18, // 46: changehub.v1.AdminService.PutEventSpec:output_type -> changehub.v1.EventSpec
-	21, // 47: changehub.v1.AdminService.ListEventSpecs:output_type -> changehub.v1.ListEventSpecsResponse
-	29, // 48: changehub.v1.AdminService.DeleteEventSpec:output_type -> google.protobuf.Empty
-	35, // [35:49] is the sub-list for method output_type
-	21, // [21:35] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	30, // 21: changehub.v1.Tombstone.start_time:type_name -> google.protobuf.Timestamp
+	30, // 22: changehub.v1.Tombstone.end_time:type_name -> google.protobuf.Timestamp
+	26, // 23: changehub.v1.Tombstone.statistics:type_name -> changehub.v1.Tombstone.StatisticsEntry
+	30, // 24: changehub.v1.ListTombstonesRequest.since:type_name -> google.protobuf.Timestamp
+	23, // 25: changehub.v1.ListTombstonesResponse.tombstones:type_name -> changehub.v1.Tombstone
+	2,  // 26: changehub.v1.AdminService.CreateSubscriber:input_type -> changehub.v1.CreateSubscriberRequest
+	3,  // 27: changehub.v1.AdminService.GetSubscriber:input_type -> changehub.v1.GetSubscriberRequest
+	4,  // 28: changehub.v1.AdminService.ListSubscribers:input_type -> changehub.v1.ListSubscribersRequest
+	6,  // 29: changehub.v1.AdminService.UpdateSubscriber:input_type -> changehub.v1.UpdateSubscriberRequest
+	7,  // 30: changehub.v1.AdminService.DeleteSubscriber:input_type -> changehub.v1.DeleteSubscriberRequest
+	8,  // 31: changehub.v1.AdminService.SetPaused:input_type -> changehub.v1.SetPausedRequest
+	11, // 32: changehub.v1.AdminService.SearchJournal:input_type -> changehub.v1.SearchJournalRequest
+	13, // 33: changehub.v1.AdminService.Discard:input_type -> changehub.v1.DiscardRequest
+	14, // 34: changehub.v1.AdminService.Redrive:input_type -> changehub.v1.RedriveRequest
+	15, // 35: changehub.v1.AdminService.Move:input_type -> changehub.v1.MoveRequest
+	16, // 36: changehub.v1.AdminService.Replay:input_type -> changehub.v1.ReplayRequest
+	19, // 37: changehub.v1.AdminService.PutEventSpec:input_type -> changehub.v1.PutEventSpecRequest
+	20, // 38: changehub.v1.AdminService.ListEventSpecs:input_type -> changehub.v1.ListEventSpecsRequest
+	22, // 39: changehub.v1.AdminService.DeleteEventSpec:input_type -> changehub.v1.DeleteEventSpecRequest
+	24, // 40: changehub.v1.AdminService.ListTombstones:input_type -> changehub.v1.ListTombstonesRequest
+	27, // 41: changehub.v1.AdminService.CreateSubscriber:output_type -> changehub.v1.Subscriber
+	27, // 42: changehub.v1.AdminService.GetSubscriber:output_type -> changehub.v1.Subscriber
+	5,  // 43: changehub.v1.AdminService.ListSubscribers:output_type -> changehub.v1.ListSubscribersResponse
+	27, // 44: changehub.v1.AdminService.UpdateSubscriber:output_type -> changehub.v1.Subscriber
+	33, // 45: changehub.v1.AdminService.DeleteSubscriber:output_type -> google.protobuf.Empty
+	33, // 46: changehub.v1.AdminService.SetPaused:output_type -> google.protobuf.Empty
+	12, // 47: changehub.v1.AdminService.SearchJournal:output_type -> changehub.v1.SearchJournalResponse
+	17, // 48: changehub.v1.AdminService.Discard:output_type -> changehub.v1.CountResponse
+	17, // 49: changehub.v1.AdminService.Redrive:output_type -> changehub.v1.CountResponse
+	17, // 50: changehub.v1.AdminService.Move:output_type -> changehub.v1.CountResponse
+	17, // 51: changehub.v1.AdminService.Replay:output_type -> changehub.v1.CountResponse
+	18, // 52: changehub.v1.AdminService.PutEventSpec:output_type -> changehub.v1.EventSpec
+	21, // 53: changehub.v1.AdminService.ListEventSpecs:output_type -> changehub.v1.ListEventSpecsResponse
+	33, // 54: changehub.v1.AdminService.DeleteEventSpec:output_type -> google.protobuf.Empty
+	25, // 55: changehub.v1.AdminService.ListTombstones:output_type -> changehub.v1.ListTombstonesResponse
+	41, // [41:56] is the sub-list for method output_type
+	26, // [26:41] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_changehub_v1_admin_proto_init() }
@@ -1575,13 +1889,14 @@ func file_changehub_v1_admin_proto_init() {
 	}
 	file_changehub_v1_event_proto_init()
 	file_changehub_v1_subscriber_proto_init()
+	file_changehub_v1_admin_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_changehub_v1_admin_proto_rawDesc), len(file_changehub_v1_admin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

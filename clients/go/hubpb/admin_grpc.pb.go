@@ -34,6 +34,7 @@ const (
 	AdminService_PutEventSpec_FullMethodName     = "/changehub.v1.AdminService/PutEventSpec"
 	AdminService_ListEventSpecs_FullMethodName   = "/changehub.v1.AdminService/ListEventSpecs"
 	AdminService_DeleteEventSpec_FullMethodName  = "/changehub.v1.AdminService/DeleteEventSpec"
+	AdminService_ListTombstones_FullMethodName   = "/changehub.v1.AdminService/ListTombstones"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -63,6 +64,8 @@ type AdminServiceClient interface {
 	PutEventSpec(ctx context.Context, in *PutEventSpecRequest, opts ...grpc.CallOption) (*EventSpec, error)
 	ListEventSpecs(ctx context.Context, in *ListEventSpecsRequest, opts ...grpc.CallOption) (*ListEventSpecsResponse, error)
 	DeleteEventSpec(ctx context.Context, in *DeleteEventSpecRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
+	// Newest first.
+	ListTombstones(ctx context.Context, in *ListTombstonesRequest, opts ...grpc.CallOption) (*ListTombstonesResponse, error)
 }
 
 type adminServiceClient struct {
@@ -213,6 +216,16 @@ func (c *adminServiceClient) DeleteEventSpec(ctx context.Context, in *DeleteEven
 	return out, nil
 }
 
+func (c *adminServiceClient) ListTombstones(ctx context.Context, in *ListTombstonesRequest, opts ...grpc.CallOption) (*ListTombstonesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTombstonesResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListTombstones_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -240,6 +253,8 @@ type AdminServiceServer interface {
 	PutEventSpec(context.Context, *PutEventSpecRequest) (*EventSpec, error)
 	ListEventSpecs(context.Context, *ListEventSpecsRequest) (*ListEventSpecsResponse, error)
 	DeleteEventSpec(context.Context, *DeleteEventSpecRequest) (*emptypb.Empty, error)
+	// Newest first.
+	ListTombstones(context.Context, *ListTombstonesRequest) (*ListTombstonesResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -291,6 +306,9 @@ func (UnimplementedAdminServiceServer) ListEventSpecs(context.Context, *ListEven
 }
 func (UnimplementedAdminServiceServer) DeleteEventSpec(context.Context, *DeleteEventSpecRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteEventSpec not implemented")
+}
+func (UnimplementedAdminServiceServer) ListTombstones(context.Context, *ListTombstonesRequest) (*ListTombstonesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTombstones not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -565,6 +583,24 @@ func _AdminService_DeleteEventSpec_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListTombstones_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTombstonesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListTombstones(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListTombstones_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListTombstones(ctx, req.(*ListTombstonesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -627,6 +663,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteEventSpec",
 			Handler:    _AdminService_DeleteEventSpec_Handler,
+		},
+		{
+			MethodName: "ListTombstones",
+			Handler:    _AdminService_ListTombstones_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -835,7 +835,7 @@ const file_changehub_v1_event_proto_rawDesc = "" +
 	"\x12OPERATION_RESPONSE\x10\b\x12\x12\n" +
 	"\x0eOPERATION_LOAD\x10\t\x12\x16\n" +
 	"\x12OPERATION_TRUNCATE\x10\n" +
-	"b\x06proto3"
+	"B\x02P\x01b\x06proto3"
 
 var (
 	file_changehub_v1_event_proto_rawDescOnce sync.Once

@@ -33,8 +33,10 @@ type PublishRequest struct {
 	// producer, which goes on under a new id.
 	ProducerId       string `protobuf:"bytes,2,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
 	ProducerSequence uint64 `protobuf:"varint,3,opt,name=producer_sequence,json=producerSequence,proto3" json:"producer_sequence,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Makes restarts safe, for a publisher that can read its source again.
+	Cursor        *CursorMove `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PublishRequest) Reset() {
@@ -88,6 +90,164 @@ func (x *PublishRequest) GetProducerSequence() uint64 {
 	return 0
 }
 
+func (x *PublishRequest) GetCursor() *CursorMove {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
+}
+
+// Moves a publisher's place in its source, in one commit with the events. The
+// request gets ABORTED unless the cursor stands at `from`.
+type CursorMove struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty means that there is no such cursor.
+	From          []byte `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	To            []byte `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CursorMove) Reset() {
+	*x = CursorMove{}
+	mi := &file_changehub_v1_hub_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CursorMove) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CursorMove) ProtoMessage() {}
+
+func (x *CursorMove) ProtoReflect() protoreflect.Message {
+	mi := &file_changehub_v1_hub_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CursorMove.ProtoReflect.Descriptor instead.
+func (*CursorMove) Descriptor() ([]byte, []int) {
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CursorMove) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CursorMove) GetFrom() []byte {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *CursorMove) GetTo() []byte {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+type GetCursorRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCursorRequest) Reset() {
+	*x = GetCursorRequest{}
+	mi := &file_changehub_v1_hub_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCursorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCursorRequest) ProtoMessage() {}
+
+func (x *GetCursorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_changehub_v1_hub_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCursorRequest.ProtoReflect.Descriptor instead.
+func (*GetCursorRequest) Descriptor() ([]byte, []int) {
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GetCursorRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type GetCursorResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Position      []byte                 `protobuf:"bytes,1,opt,name=position,proto3" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCursorResponse) Reset() {
+	*x = GetCursorResponse{}
+	mi := &file_changehub_v1_hub_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCursorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCursorResponse) ProtoMessage() {}
+
+func (x *GetCursorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_changehub_v1_hub_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCursorResponse.ProtoReflect.Descriptor instead.
+func (*GetCursorResponse) Descriptor() ([]byte, []int) {
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetCursorResponse) GetPosition() []byte {
+	if x != nil {
+		return x.Position
+	}
+	return nil
+}
+
 type PublishResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Events that at least one subscriber wanted.
@@ -103,7 +263,7 @@ type PublishResponse struct {
 
 func (x *PublishResponse) Reset() {
 	*x = PublishResponse{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[1]
+	mi := &file_changehub_v1_hub_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -115,7 +275,7 @@ func (x *PublishResponse) String() string {
 func (*PublishResponse) ProtoMessage() {}
 
 func (x *PublishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[1]
+	mi := &file_changehub_v1_hub_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -128,7 +288,7 @@ func (x *PublishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishResponse.ProtoReflect.Descriptor instead.
 func (*PublishResponse) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{1}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PublishResponse) GetRouted() uint32 {
@@ -168,7 +328,7 @@ type WatchInterestRequest struct {
 
 func (x *WatchInterestRequest) Reset() {
 	*x = WatchInterestRequest{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[2]
+	mi := &file_changehub_v1_hub_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -180,7 +340,7 @@ func (x *WatchInterestRequest) String() string {
 func (*WatchInterestRequest) ProtoMessage() {}
 
 func (x *WatchInterestRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[2]
+	mi := &file_changehub_v1_hub_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -193,7 +353,7 @@ func (x *WatchInterestRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchInterestRequest.ProtoReflect.Descriptor instead.
 func (*WatchInterestRequest) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{2}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WatchInterestRequest) GetPublisher() string {
@@ -213,7 +373,7 @@ type WatchInterestResponse struct {
 
 func (x *WatchInterestResponse) Reset() {
 	*x = WatchInterestResponse{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[3]
+	mi := &file_changehub_v1_hub_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +385,7 @@ func (x *WatchInterestResponse) String() string {
 func (*WatchInterestResponse) ProtoMessage() {}
 
 func (x *WatchInterestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[3]
+	mi := &file_changehub_v1_hub_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +398,7 @@ func (x *WatchInterestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchInterestResponse.ProtoReflect.Descriptor instead.
 func (*WatchInterestResponse) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{3}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WatchInterestResponse) GetInterests() []*Interest {
@@ -259,7 +419,7 @@ type Interest struct {
 
 func (x *Interest) Reset() {
 	*x = Interest{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[4]
+	mi := &file_changehub_v1_hub_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -271,7 +431,7 @@ func (x *Interest) String() string {
 func (*Interest) ProtoMessage() {}
 
 func (x *Interest) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[4]
+	mi := &file_changehub_v1_hub_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -284,7 +444,7 @@ func (x *Interest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interest.ProtoReflect.Descriptor instead.
 func (*Interest) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{4}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Interest) GetName() string {
@@ -314,7 +474,7 @@ type SubscribeRequest struct {
 
 func (x *SubscribeRequest) Reset() {
 	*x = SubscribeRequest{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[5]
+	mi := &file_changehub_v1_hub_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +486,7 @@ func (x *SubscribeRequest) String() string {
 func (*SubscribeRequest) ProtoMessage() {}
 
 func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[5]
+	mi := &file_changehub_v1_hub_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +499,7 @@ func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{5}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SubscribeRequest) GetRequest() isSubscribeRequest_Request {
@@ -393,7 +553,7 @@ type Attach struct {
 	// default.
 	MaxInFlight      uint32 `protobuf:"varint,3,opt,name=max_in_flight,json=maxInFlight,proto3" json:"max_in_flight,omitempty"`
 	MaxInFlightBytes uint64 `protobuf:"varint,4,opt,name=max_in_flight_bytes,json=maxInFlightBytes,proto3" json:"max_in_flight_bytes,omitempty"`
-	// Names this consumer in status.
+	// Names this consumer in status and in its tombstone.
 	Consumer      string `protobuf:"bytes,5,opt,name=consumer,proto3" json:"consumer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -401,7 +561,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[6]
+	mi := &file_changehub_v1_hub_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +573,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[6]
+	mi := &file_changehub_v1_hub_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +586,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{6}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Attach) GetSubscriber() string {
@@ -479,7 +639,7 @@ type SubscribeResponse struct {
 
 func (x *SubscribeResponse) Reset() {
 	*x = SubscribeResponse{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[7]
+	mi := &file_changehub_v1_hub_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +651,7 @@ func (x *SubscribeResponse) String() string {
 func (*SubscribeResponse) ProtoMessage() {}
 
 func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[7]
+	mi := &file_changehub_v1_hub_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +664,7 @@ func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeResponse) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{7}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SubscribeResponse) GetDeliveries() []*Delivery {
@@ -545,7 +705,7 @@ type Settlement struct {
 
 func (x *Settlement) Reset() {
 	*x = Settlement{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[8]
+	mi := &file_changehub_v1_hub_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +717,7 @@ func (x *Settlement) String() string {
 func (*Settlement) ProtoMessage() {}
 
 func (x *Settlement) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[8]
+	mi := &file_changehub_v1_hub_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +730,7 @@ func (x *Settlement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Settlement.ProtoReflect.Descriptor instead.
 func (*Settlement) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{8}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Settlement) GetAck() []uint64 {
@@ -627,7 +787,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[9]
+	mi := &file_changehub_v1_hub_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +799,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[9]
+	mi := &file_changehub_v1_hub_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +812,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{9}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Failure) GetLease() uint64 {
@@ -688,7 +848,7 @@ type PullRequest struct {
 
 func (x *PullRequest) Reset() {
 	*x = PullRequest{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[10]
+	mi := &file_changehub_v1_hub_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +860,7 @@ func (x *PullRequest) String() string {
 func (*PullRequest) ProtoMessage() {}
 
 func (x *PullRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[10]
+	mi := &file_changehub_v1_hub_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +873,7 @@ func (x *PullRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullRequest.ProtoReflect.Descriptor instead.
 func (*PullRequest) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{10}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PullRequest) GetSubscriber() string {
@@ -746,7 +906,7 @@ type PullResponse struct {
 
 func (x *PullResponse) Reset() {
 	*x = PullResponse{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[11]
+	mi := &file_changehub_v1_hub_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -758,7 +918,7 @@ func (x *PullResponse) String() string {
 func (*PullResponse) ProtoMessage() {}
 
 func (x *PullResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[11]
+	mi := &file_changehub_v1_hub_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -771,7 +931,7 @@ func (x *PullResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullResponse.ProtoReflect.Descriptor instead.
 func (*PullResponse) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{11}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PullResponse) GetDeliveries() []*Delivery {
@@ -791,7 +951,7 @@ type SettleRequest struct {
 
 func (x *SettleRequest) Reset() {
 	*x = SettleRequest{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[12]
+	mi := &file_changehub_v1_hub_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +963,7 @@ func (x *SettleRequest) String() string {
 func (*SettleRequest) ProtoMessage() {}
 
 func (x *SettleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[12]
+	mi := &file_changehub_v1_hub_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +976,7 @@ func (x *SettleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleRequest.ProtoReflect.Descriptor instead.
 func (*SettleRequest) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{12}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SettleRequest) GetSubscriber() string {
@@ -843,7 +1003,7 @@ type SettleResponse struct {
 
 func (x *SettleResponse) Reset() {
 	*x = SettleResponse{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[13]
+	mi := &file_changehub_v1_hub_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +1015,7 @@ func (x *SettleResponse) String() string {
 func (*SettleResponse) ProtoMessage() {}
 
 func (x *SettleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[13]
+	mi := &file_changehub_v1_hub_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +1028,7 @@ func (x *SettleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleResponse.ProtoReflect.Descriptor instead.
 func (*SettleResponse) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{13}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SettleResponse) GetIgnored() []uint64 {
@@ -887,7 +1047,7 @@ type TailRequest struct {
 
 func (x *TailRequest) Reset() {
 	*x = TailRequest{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[14]
+	mi := &file_changehub_v1_hub_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +1059,7 @@ func (x *TailRequest) String() string {
 func (*TailRequest) ProtoMessage() {}
 
 func (x *TailRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[14]
+	mi := &file_changehub_v1_hub_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +1072,7 @@ func (x *TailRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailRequest.ProtoReflect.Descriptor instead.
 func (*TailRequest) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{14}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TailRequest) GetSubscriptions() []*Subscription {
@@ -934,7 +1094,7 @@ type TailResponse struct {
 
 func (x *TailResponse) Reset() {
 	*x = TailResponse{}
-	mi := &file_changehub_v1_hub_proto_msgTypes[15]
+	mi := &file_changehub_v1_hub_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1106,7 @@ func (x *TailResponse) String() string {
 func (*TailResponse) ProtoMessage() {}
 
 func (x *TailResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_hub_proto_msgTypes[15]
+	mi := &file_changehub_v1_hub_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1119,7 @@ func (x *TailResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TailResponse.ProtoReflect.Descriptor instead.
 func (*TailResponse) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{15}
+	return file_changehub_v1_hub_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TailResponse) GetDeliveries() []*Delivery {
@@ -980,12 +1140,22 @@ var File_changehub_v1_hub_proto protoreflect.FileDescriptor
 
 const file_changehub_v1_hub_proto_rawDesc = "" +
 	"\n" +
-	"\x16changehub/v1/hub.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\"\x8b\x01\n" +
+	"\x16changehub/v1/hub.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\"\xbd\x01\n" +
 	"\x0ePublishRequest\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.changehub.v1.EventR\x06events\x12\x1f\n" +
 	"\vproducer_id\x18\x02 \x01(\tR\n" +
 	"producerId\x12+\n" +
-	"\x11producer_sequence\x18\x03 \x01(\x04R\x10producerSequence\"\x8a\x01\n" +
+	"\x11producer_sequence\x18\x03 \x01(\x04R\x10producerSequence\x120\n" +
+	"\x06cursor\x18\x04 \x01(\v2\x18.changehub.v1.CursorMoveR\x06cursor\"D\n" +
+	"\n" +
+	"CursorMove\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\fR\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\fR\x02to\"&\n" +
+	"\x10GetCursorRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"/\n" +
+	"\x11GetCursorResponse\x12\x1a\n" +
+	"\bposition\x18\x01 \x01(\fR\bposition\"\x8a\x01\n" +
 	"\x0fPublishResponse\x12\x16\n" +
 	"\x06routed\x18\x01 \x01(\rR\x06routed\x12\x1a\n" +
 	"\bunwanted\x18\x02 \x01(\rR\bunwanted\x12\x1e\n" +
@@ -1058,16 +1228,17 @@ const file_changehub_v1_hub_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\x01 \x03(\v2\x16.changehub.v1.DeliveryR\n" +
 	"deliveries\x12\x18\n" +
-	"\askipped\x18\x02 \x01(\x04R\askipped2\x99\x04\n" +
+	"\askipped\x18\x02 \x01(\x04R\askipped2\xe7\x04\n" +
 	"\n" +
 	"HubService\x12F\n" +
 	"\aPublish\x12\x1c.changehub.v1.PublishRequest\x1a\x1d.changehub.v1.PublishResponse\x12P\n" +
-	"\rPublishStream\x12\x1c.changehub.v1.PublishRequest\x1a\x1d.changehub.v1.PublishResponse(\x010\x01\x12Z\n" +
+	"\rPublishStream\x12\x1c.changehub.v1.PublishRequest\x1a\x1d.changehub.v1.PublishResponse(\x010\x01\x12L\n" +
+	"\tGetCursor\x12\x1e.changehub.v1.GetCursorRequest\x1a\x1f.changehub.v1.GetCursorResponse\x12Z\n" +
 	"\rWatchInterest\x12\".changehub.v1.WatchInterestRequest\x1a#.changehub.v1.WatchInterestResponse0\x01\x12P\n" +
 	"\tSubscribe\x12\x1e.changehub.v1.SubscribeRequest\x1a\x1f.changehub.v1.SubscribeResponse(\x010\x01\x12=\n" +
 	"\x04Pull\x12\x19.changehub.v1.PullRequest\x1a\x1a.changehub.v1.PullResponse\x12C\n" +
 	"\x06Settle\x12\x1b.changehub.v1.SettleRequest\x1a\x1c.changehub.v1.SettleResponse\x12?\n" +
-	"\x04Tail\x12\x19.changehub.v1.TailRequest\x1a\x1a.changehub.v1.TailResponse0\x01b\x06proto3"
+	"\x04Tail\x12\x19.changehub.v1.TailRequest\x1a\x1a.changehub.v1.TailResponse0\x01B\x02P\x01b\x06proto3"
 
 var (
 	file_changehub_v1_hub_proto_rawDescOnce sync.Once
@@ -1081,66 +1252,72 @@ func file_changehub_v1_hub_proto_rawDescGZIP() []byte {
 	return file_changehub_v1_hub_proto_rawDescData
 }
 
-var file_changehub_v1_hub_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_changehub_v1_hub_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_changehub_v1_hub_proto_goTypes = []any{
 	(*PublishRequest)(nil),        // 0: changehub.v1.PublishRequest
-	(*PublishResponse)(nil),       // 1: changehub.v1.PublishResponse
-	(*WatchInterestRequest)(nil),  // 2: changehub.v1.WatchInterestRequest
-	(*WatchInterestResponse)(nil), // 3: changehub.v1.WatchInterestResponse
-	(*Interest)(nil),              // 4: changehub.v1.Interest
-	(*SubscribeRequest)(nil),      // 5: changehub.v1.SubscribeRequest
-	(*Attach)(nil),                // 6: changehub.v1.Attach
-	(*SubscribeResponse)(nil),     // 7: changehub.v1.SubscribeResponse
-	(*Settlement)(nil),            // 8: changehub.v1.Settlement
-	(*Failure)(nil),               // 9: changehub.v1.Failure
-	(*PullRequest)(nil),           // 10: changehub.v1.PullRequest
-	(*PullResponse)(nil),          // 11: changehub.v1.PullResponse
-	(*SettleRequest)(nil),         // 12: changehub.v1.SettleRequest
-	(*SettleResponse)(nil),        // 13: changehub.v1.SettleResponse
-	(*TailRequest)(nil),           // 14: changehub.v1.TailRequest
-	(*TailResponse)(nil),          // 15: changehub.v1.TailResponse
-	(*Event)(nil),                 // 16: changehub.v1.Event
-	(Operation)(0),                // 17: changehub.v1.Operation
-	(*Subscription)(nil),          // 18: changehub.v1.Subscription
-	(*Delivery)(nil),              // 19: changehub.v1.Delivery
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*CursorMove)(nil),            // 1: changehub.v1.CursorMove
+	(*GetCursorRequest)(nil),      // 2: changehub.v1.GetCursorRequest
+	(*GetCursorResponse)(nil),     // 3: changehub.v1.GetCursorResponse
+	(*PublishResponse)(nil),       // 4: changehub.v1.PublishResponse
+	(*WatchInterestRequest)(nil),  // 5: changehub.v1.WatchInterestRequest
+	(*WatchInterestResponse)(nil), // 6: changehub.v1.WatchInterestResponse
+	(*Interest)(nil),              // 7: changehub.v1.Interest
+	(*SubscribeRequest)(nil),      // 8: changehub.v1.SubscribeRequest
+	(*Attach)(nil),                // 9: changehub.v1.Attach
+	(*SubscribeResponse)(nil),     // 10: changehub.v1.SubscribeResponse
+	(*Settlement)(nil),            // 11: changehub.v1.Settlement
+	(*Failure)(nil),               // 12: changehub.v1.Failure
+	(*PullRequest)(nil),           // 13: changehub.v1.PullRequest
+	(*PullResponse)(nil),          // 14: changehub.v1.PullResponse
+	(*SettleRequest)(nil),         // 15: changehub.v1.SettleRequest
+	(*SettleResponse)(nil),        // 16: changehub.v1.SettleResponse
+	(*TailRequest)(nil),           // 17: changehub.v1.TailRequest
+	(*TailResponse)(nil),          // 18: changehub.v1.TailResponse
+	(*Event)(nil),                 // 19: changehub.v1.Event
+	(Operation)(0),                // 20: changehub.v1.Operation
+	(*Subscription)(nil),          // 21: changehub.v1.Subscription
+	(*Delivery)(nil),              // 22: changehub.v1.Delivery
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
 }
 var file_changehub_v1_hub_proto_depIdxs = []int32{
-	16, // 0: changehub.v1.PublishRequest.events:type_name -> changehub.v1.Event
-	4,  // 1: changehub.v1.WatchInterestResponse.interests:type_name -> changehub.v1.Interest
-	17, // 2: changehub.v1.Interest.operations:type_name -> changehub.v1.Operation
-	6,  // 3: changehub.v1.SubscribeRequest.attach:type_name -> changehub.v1.Attach
-	8,  // 4: changehub.v1.SubscribeRequest.settle:type_name -> changehub.v1.Settlement
-	18, // 5: changehub.v1.Attach.subscriptions:type_name -> changehub.v1.Subscription
-	19, // 6: changehub.v1.SubscribeResponse.deliveries:type_name -> changehub.v1.Delivery
-	9,  // 7: changehub.v1.Settlement.retry:type_name -> changehub.v1.Failure
-	9,  // 8: changehub.v1.Settlement.reject:type_name -> changehub.v1.Failure
-	9,  // 9: changehub.v1.Settlement.unavailable:type_name -> changehub.v1.Failure
-	20, // 10: changehub.v1.Failure.delay:type_name -> google.protobuf.Duration
-	20, // 11: changehub.v1.PullRequest.wait:type_name -> google.protobuf.Duration
-	19, // 12: changehub.v1.PullResponse.deliveries:type_name -> changehub.v1.Delivery
-	8,  // 13: changehub.v1.SettleRequest.settlement:type_name -> changehub.v1.Settlement
-	18, // 14: changehub.v1.TailRequest.subscriptions:type_name -> changehub.v1.Subscription
-	19, // 15: changehub.v1.TailResponse.deliveries:type_name -> changehub.v1.Delivery
-	0,  // 16: changehub.v1.HubService.Publish:input_type -> changehub.v1.PublishRequest
-	0,  // 17: changehub.v1.HubService.PublishStream:input_type -> changehub.v1.PublishRequest
-	2,  // 18: changehub.v1.HubService.WatchInterest:input_type -> changehub.v1.WatchInterestRequest
-	5,  // 19: changehub.v1.HubService.Subscribe:input_type -> changehub.v1.SubscribeRequest
-	10, // 20: changehub.v1.HubService.Pull:input_type -> changehub.v1.PullRequest
-	12, // 21: changehub.v1.HubService.Settle:input_type -> changehub.v1.SettleRequest
-	14, // 22: changehub.v1.HubService.Tail:input_type -> changehub.v1.TailRequest
-	1,  // 23: changehub.v1.HubService.Publish:output_type -> changehub.v1.PublishResponse
-	1,  // 24: changehub.v1.HubService.PublishStream:output_type -> changehub.v1.PublishResponse
-	3,  // 25: changehub.v1.HubService.WatchInterest:output_type -> changehub.v1.WatchInterestResponse
-	7,  // 26: changehub.v1.HubService.Subscribe:output_type -> changehub.v1.SubscribeResponse
-	11, // 27: changehub.v1.HubService.Pull:output_type -> changehub.v1.PullResponse
-	13, // 28: changehub.v1.HubService.Settle:output_type -> changehub.v1.SettleResponse
-	15, // 29: changehub.v1.HubService.Tail:output_type -> changehub.v1.TailResponse
-	23, // [23:30] is the sub-list for method output_type
-	16, // [16:23] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	19, // 0: changehub.v1.PublishRequest.events:type_name -> changehub.v1.Event
+	1,  // 1: changehub.v1.PublishRequest.cursor:type_name -> changehub.v1.CursorMove
+	7,  // 2: changehub.v1.WatchInterestResponse.interests:type_name -> changehub.v1.Interest
+	20, // 3: changehub.v1.Interest.operations:type_name -> changehub.v1.Operation
+	9,  // 4: changehub.v1.SubscribeRequest.attach:type_name -> changehub.v1.Attach
+	11, // 5: changehub.v1.SubscribeRequest.settle:type_name -> changehub.v1.Settlement
+	21, // 6: changehub.v1.Attach.subscriptions:type_name -> changehub.v1.Subscription
+	22, // 7: changehub.v1.SubscribeResponse.deliveries:type_name -> changehub.v1.Delivery
+	12, // 8: changehub.v1.Settlement.retry:type_name -> changehub.v1.Failure
+	12, // 9: changehub.v1.Settlement.reject:type_name -> changehub.v1.Failure
+	12, // 10: changehub.v1.Settlement.unavailable:type_name -> changehub.v1.Failure
+	23, // 11: changehub.v1.Failure.delay:type_name -> google.protobuf.Duration
+	23, // 12: changehub.v1.PullRequest.wait:type_name -> google.protobuf.Duration
+	22, // 13: changehub.v1.PullResponse.deliveries:type_name -> changehub.v1.Delivery
+	11, // 14: changehub.v1.SettleRequest.settlement:type_name -> changehub.v1.Settlement
+	21, // 15: changehub.v1.TailRequest.subscriptions:type_name -> changehub.v1.Subscription
+	22, // 16: changehub.v1.TailResponse.deliveries:type_name -> changehub.v1.Delivery
+	0,  // 17: changehub.v1.HubService.Publish:input_type -> changehub.v1.PublishRequest
+	0,  // 18: changehub.v1.HubService.PublishStream:input_type -> changehub.v1.PublishRequest
+	2,  // 19: changehub.v1.HubService.GetCursor:input_type -> changehub.v1.GetCursorRequest
+	5,  // 20: changehub.v1.HubService.WatchInterest:input_type -> changehub.v1.WatchInterestRequest
+	8,  // 21: changehub.v1.HubService.Subscribe:input_type -> changehub.v1.SubscribeRequest
+	13, // 22: changehub.v1.HubService.Pull:input_type -> changehub.v1.PullRequest
+	15, // 23: changehub.v1.HubService.Settle:input_type -> changehub.v1.SettleRequest
+	17, // 24: changehub.v1.HubService.Tail:input_type -> changehub.v1.TailRequest
+	4,  // 25: changehub.v1.HubService.Publish:output_type -> changehub.v1.PublishResponse
+	4,  // 26: changehub.v1.HubService.PublishStream:output_type -> changehub.v1.PublishResponse
+	3,  // 27: changehub.v1.HubService.GetCursor:output_type -> changehub.v1.GetCursorResponse
+	6,  // 28: changehub.v1.HubService.WatchInterest:output_type -> changehub.v1.WatchInterestResponse
+	10, // 29: changehub.v1.HubService.Subscribe:output_type -> changehub.v1.SubscribeResponse
+	14, // 30: changehub.v1.HubService.Pull:output_type -> changehub.v1.PullResponse
+	16, // 31: changehub.v1.HubService.Settle:output_type -> changehub.v1.SettleResponse
+	18, // 32: changehub.v1.HubService.Tail:output_type -> changehub.v1.TailResponse
+	25, // [25:33] is the sub-list for method output_type
+	17, // [17:25] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_changehub_v1_hub_proto_init() }
@@ -1149,7 +1326,7 @@ func file_changehub_v1_hub_proto_init() {
 		return
 	}
 	file_changehub_v1_event_proto_init()
-	file_changehub_v1_hub_proto_msgTypes[5].OneofWrappers = []any{
+	file_changehub_v1_hub_proto_msgTypes[8].OneofWrappers = []any{
 		(*SubscribeRequest_Attach)(nil),
 		(*SubscribeRequest_Settle)(nil),
 	}
@@ -1159,7 +1336,7 @@ func file_changehub_v1_hub_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_changehub_v1_hub_proto_rawDesc), len(file_changehub_v1_hub_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

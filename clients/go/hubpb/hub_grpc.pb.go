@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	HubService_Publish_FullMethodName       = "/changehub.v1.HubService/Publish"
 	HubService_PublishStream_FullMethodName = "/changehub.v1.HubService/PublishStream"
+	HubService_GetCursor_FullMethodName     = "/changehub.v1.HubService/GetCursor"
 	HubService_WatchInterest_FullMethodName = "/changehub.v1.HubService/WatchInterest"
 	HubService_Subscribe_FullMethodName     = "/changehub.v1.HubService/Subscribe"
 	HubService_Pull_FullMethodName          = "/changehub.v1.HubService/Pull"
@@ -39,6 +40,8 @@ type HubServiceClient interface {
 	// Publish, pipelined: requests are accepted and answered in the order sent.
 	// The first refusal ends the stream, so nothing overtakes a refused request.
 	PublishStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PublishRequest, PublishResponse], error)
+	// Where a source has got to, by the last request that moved its cursor.
+	GetCursor(ctx context.Context, in *GetCursorRequest, opts ...grpc.CallOption) (*GetCursorResponse, error)
 	// Tells a publisher which events anyone wants, now and on every change.
 	WatchInterest(ctx context.Context, in *WatchInterestRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchInterestResponse], error)
 	// Streams a subscriber's journal. The first request must be `attach`.
@@ -82,6 +85,16 @@ func (c *hubServiceClient) PublishStream(ctx context.Context, opts ...grpc.CallO
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type HubService_PublishStreamClient = grpc.BidiStreamingClient[PublishRequest, PublishResponse]
+
+func (c *hubServiceClient) GetCursor(ctx context.Context, in *GetCursorRequest, opts ...grpc.CallOption) (*GetCursorResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCursorResponse)
+	err := c.cc.Invoke(ctx, HubService_GetCursor_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *hubServiceClient) WatchInterest(ctx context.Context, in *WatchInterestRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchInterestResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -165,6 +178,8 @@ type HubServiceServer interface {
 	// Publish, pipelined: requests are accepted and answered in the order sent.
 	// The first refusal ends the stream, so nothing overtakes a refused request.
 	PublishStream(grpc.BidiStreamingServer[PublishRequest, PublishResponse]) error
+	// Where a source has got to, by the last request that moved its cursor.
+	GetCursor(context.Context, *GetCursorRequest) (*GetCursorResponse, error)
 	// Tells a publisher which events anyone wants, now and on every change.
 	WatchInterest(*WatchInterestRequest, grpc.ServerStreamingServer[WatchInterestResponse]) error
 	// Streams a subscriber's journal. The first request must be `attach`.
@@ -191,6 +206,9 @@ func (UnimplementedHubServiceServer) Publish(context.Context, *PublishRequest) (
 }
 func (UnimplementedHubServiceServer) PublishStream(grpc.BidiStreamingServer[PublishRequest, PublishResponse]) error {
 	return status.Error(codes.Unimplemented, "method PublishStream not implemented")
+}
+func (UnimplementedHubServiceServer) GetCursor(context.Context, *GetCursorRequest) (*GetCursorResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCursor not implemented")
 }
 func (UnimplementedHubServiceServer) WatchInterest(*WatchInterestRequest, grpc.ServerStreamingServer[WatchInterestResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchInterest not implemented")
@@ -252,6 +270,24 @@ func _HubService_PublishStream_Handler(srv interface{}, stream grpc.ServerStream
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type HubService_PublishStreamServer = grpc.BidiStreamingServer[PublishRequest, PublishResponse]
+
+func _HubService_GetCursor_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCursorRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HubServiceServer).GetCursor(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HubService_GetCursor_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HubServiceServer).GetCursor(ctx, req.(*GetCursorRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _HubService_WatchInterest_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(WatchInterestRequest)
@@ -328,6 +364,10 @@ var HubService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Publish",
 			Handler:    _HubService_Publish_Handler,
+		},
+		{
+			MethodName: "GetCursor",
+			Handler:    _HubService_GetCursor_Handler,
 		},
 		{
 			MethodName: "Pull",

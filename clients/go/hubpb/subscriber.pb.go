@@ -210,12 +210,16 @@ type Subscriber struct {
 	Retry         *RetryPolicy    `protobuf:"bytes,5,opt,name=retry,proto3" json:"retry,omitempty"`
 	Limits        *JournalLimits  `protobuf:"bytes,6,opt,name=limits,proto3" json:"limits,omitempty"`
 	Projection    *Projection     `protobuf:"bytes,7,opt,name=projection,proto3" json:"projection,omitempty"`
+	// Where the hub pushes the journal. Unset means that consumers attach.
+	Destination *Destination `protobuf:"bytes,8,opt,name=destination,proto3" json:"destination,omitempty"`
 	// How long acknowledged events stay for searching and replaying. Unset deletes
 	// them at once.
 	KeepDelivered *durationpb.Duration `protobuf:"bytes,11,opt,name=keep_delivered,json=keepDelivered,proto3" json:"keep_delivered,omitempty"`
 	// Less urgent events wait in the journal; 0 lets all through. Only for
 	// ORDERING_UNORDERED.
 	PriorityCutoff uint32 `protobuf:"varint,12,opt,name=priority_cutoff,json=priorityCutoff,proto3" json:"priority_cutoff,omitempty"`
+	// Overrides the hub's switch for the runs of this subscriber.
+	Tombstones *bool `protobuf:"varint,13,opt,name=tombstones,proto3,oneof" json:"tombstones,omitempty"`
 	// For a consumer that keeps a copy of the records that the conditions select.
 	// It gets loads and truncates too. An update that brings a record in comes as
 	// a create, and one that takes it out as a delete. Where `before` is too thin
@@ -308,6 +312,13 @@ func (x *Subscriber) GetProjection() *Projection {
 	return nil
 }
 
+func (x *Subscriber) GetDestination() *Destination {
+	if x != nil {
+		return x.Destination
+	}
+	return nil
+}
+
 func (x *Subscriber) GetKeepDelivered() *durationpb.Duration {
 	if x != nil {
 		return x.KeepDelivered
@@ -320,6 +331,13 @@ func (x *Subscriber) GetPriorityCutoff() uint32 {
 		return x.PriorityCutoff
 	}
 	return 0
+}
+
+func (x *Subscriber) GetTombstones() bool {
+	if x != nil && x.Tombstones != nil {
+		return *x.Tombstones
+	}
+	return false
 }
 
 func (x *Subscriber) GetMirror() bool {
@@ -581,6 +599,89 @@ func (x *Projection) GetWholeOnKeyChange() bool {
 	return false
 }
 
+type Destination struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The scheme picks the handler: http(s), amqp(s), kafka, opensearch(s), file,
+	// grpc(s), changehub(s) or log.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// "json" (the default), "xml", "cloudevents", "debezium" or "protobuf".
+	Format string `protobuf:"bytes,2,opt,name=format,proto3" json:"format,omitempty"`
+	// A CEL expression whose value, as JSON, is sent in place of the event.
+	Transform string `protobuf:"bytes,3,opt,name=transform,proto3" json:"transform,omitempty"`
+	// Settings of the handler.
+	Arguments map[string]string `protobuf:"bytes,4,rep,name=arguments,proto3" json:"arguments,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Passwords, tokens and signing keys. Input only: reads show their names,
+	// with empty values. In an update, an empty value keeps the secret as it is.
+	Secrets       map[string]string `protobuf:"bytes,5,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Destination) Reset() {
+	*x = Destination{}
+	mi := &file_changehub_v1_subscriber_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Destination) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Destination) ProtoMessage() {}
+
+func (x *Destination) ProtoReflect() protoreflect.Message {
+	mi := &file_changehub_v1_subscriber_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Destination.ProtoReflect.Descriptor instead.
+func (*Destination) Descriptor() ([]byte, []int) {
+	return file_changehub_v1_subscriber_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Destination) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Destination) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
+func (x *Destination) GetTransform() string {
+	if x != nil {
+		return x.Transform
+	}
+	return ""
+}
+
+func (x *Destination) GetArguments() map[string]string {
+	if x != nil {
+		return x.Arguments
+	}
+	return nil
+}
+
+func (x *Destination) GetSecrets() map[string]string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
 type SubscriberStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Why nothing is being delivered, in a sentence; empty while all is well.
@@ -604,7 +705,7 @@ type SubscriberStatus struct {
 
 func (x *SubscriberStatus) Reset() {
 	*x = SubscriberStatus{}
-	mi := &file_changehub_v1_subscriber_proto_msgTypes[4]
+	mi := &file_changehub_v1_subscriber_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +717,7 @@ func (x *SubscriberStatus) String() string {
 func (*SubscriberStatus) ProtoMessage() {}
 
 func (x *SubscriberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_subscriber_proto_msgTypes[4]
+	mi := &file_changehub_v1_subscriber_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +730,7 @@ func (x *SubscriberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscriberStatus.ProtoReflect.Descriptor instead.
 func (*SubscriberStatus) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_subscriber_proto_rawDescGZIP(), []int{4}
+	return file_changehub_v1_subscriber_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubscriberStatus) GetProblem() string {
@@ -733,7 +834,7 @@ type Ledger struct {
 
 func (x *Ledger) Reset() {
 	*x = Ledger{}
-	mi := &file_changehub_v1_subscriber_proto_msgTypes[5]
+	mi := &file_changehub_v1_subscriber_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +846,7 @@ func (x *Ledger) String() string {
 func (*Ledger) ProtoMessage() {}
 
 func (x *Ledger) ProtoReflect() protoreflect.Message {
-	mi := &file_changehub_v1_subscriber_proto_msgTypes[5]
+	mi := &file_changehub_v1_subscriber_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +859,7 @@ func (x *Ledger) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ledger.ProtoReflect.Descriptor instead.
 func (*Ledger) Descriptor() ([]byte, []int) {
-	return file_changehub_v1_subscriber_proto_rawDescGZIP(), []int{5}
+	return file_changehub_v1_subscriber_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Ledger) GetJournaled() uint64 {
@@ -800,7 +901,7 @@ var File_changehub_v1_subscriber_proto protoreflect.FileDescriptor
 
 const file_changehub_v1_subscriber_proto_rawDesc = "" +
 	"\n" +
-	"\x1dchangehub/v1/subscriber.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x04\n" +
+	"\x1dchangehub/v1/subscriber.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x05\n" +
 	"\n" +
 	"Subscriber\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
@@ -811,12 +912,17 @@ const file_changehub_v1_subscriber_proto_rawDesc = "" +
 	"\x06limits\x18\x06 \x01(\v2\x1b.changehub.v1.JournalLimitsR\x06limits\x128\n" +
 	"\n" +
 	"projection\x18\a \x01(\v2\x18.changehub.v1.ProjectionR\n" +
-	"projection\x12@\n" +
+	"projection\x12;\n" +
+	"\vdestination\x18\b \x01(\v2\x19.changehub.v1.DestinationR\vdestination\x12@\n" +
 	"\x0ekeep_delivered\x18\v \x01(\v2\x19.google.protobuf.DurationR\rkeepDelivered\x12'\n" +
-	"\x0fpriority_cutoff\x18\f \x01(\rR\x0epriorityCutoff\x12\x16\n" +
+	"\x0fpriority_cutoff\x18\f \x01(\rR\x0epriorityCutoff\x12#\n" +
+	"\n" +
+	"tombstones\x18\r \x01(\bH\x00R\n" +
+	"tombstones\x88\x01\x01\x12\x16\n" +
 	"\x06mirror\x18\x0e \x01(\bR\x06mirror\x12\x19\n" +
 	"\bmax_rate\x18\x0f \x01(\rR\amaxRate\x126\n" +
-	"\x06status\x18\x10 \x01(\v2\x1e.changehub.v1.SubscriberStatusR\x06status\"\x8f\x02\n" +
+	"\x06status\x18\x10 \x01(\v2\x1e.changehub.v1.SubscriberStatusR\x06statusB\r\n" +
+	"\v_tombstones\"\x8f\x02\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x124\n" +
@@ -838,7 +944,19 @@ const file_changehub_v1_subscriber_proto_rawDesc = "" +
 	"\x06fields\x18\x01 \x03(\tR\x06fields\x12#\n" +
 	"\rhidden_fields\x18\x02 \x03(\tR\fhiddenFields\x12!\n" +
 	"\fchanges_only\x18\x03 \x01(\bR\vchangesOnly\x12-\n" +
-	"\x13whole_on_key_change\x18\x04 \x01(\bR\x10wholeOnKeyChange\"\xbf\x03\n" +
+	"\x13whole_on_key_change\x18\x04 \x01(\bR\x10wholeOnKeyChange\"\xd9\x02\n" +
+	"\vDestination\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x16\n" +
+	"\x06format\x18\x02 \x01(\tR\x06format\x12\x1c\n" +
+	"\ttransform\x18\x03 \x01(\tR\ttransform\x12F\n" +
+	"\targuments\x18\x04 \x03(\v2(.changehub.v1.Destination.ArgumentsEntryR\targuments\x12@\n" +
+	"\asecrets\x18\x05 \x03(\v2&.changehub.v1.Destination.SecretsEntryR\asecrets\x1a<\n" +
+	"\x0eArgumentsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbf\x03\n" +
 	"\x10SubscriberStatus\x12\x18\n" +
 	"\aproblem\x18\x01 \x01(\tR\aproblem\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\bR\x06paused\x12\x14\n" +
@@ -875,7 +993,7 @@ const file_changehub_v1_subscriber_proto_rawDesc = "" +
 	"\x1bOVERFLOW_ACTION_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16OVERFLOW_ACTION_REFUSE\x10\x01\x12\x1f\n" +
 	"\x1bOVERFLOW_ACTION_DEAD_LETTER\x10\x02\x12\x1b\n" +
-	"\x17OVERFLOW_ACTION_DISCARD\x10\x03b\x06proto3"
+	"\x17OVERFLOW_ACTION_DISCARD\x10\x03B\x02P\x01b\x06proto3"
 
 var (
 	file_changehub_v1_subscriber_proto_rawDescOnce sync.Once
@@ -890,7 +1008,7 @@ func file_changehub_v1_subscriber_proto_rawDescGZIP() []byte {
 }
 
 var file_changehub_v1_subscriber_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_changehub_v1_subscriber_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_changehub_v1_subscriber_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_changehub_v1_subscriber_proto_goTypes = []any{
 	(Ordering)(0),                 // 0: changehub.v1.Ordering
 	(FailureAction)(0),            // 1: changehub.v1.FailureAction
@@ -899,33 +1017,39 @@ var file_changehub_v1_subscriber_proto_goTypes = []any{
 	(*RetryPolicy)(nil),           // 4: changehub.v1.RetryPolicy
 	(*JournalLimits)(nil),         // 5: changehub.v1.JournalLimits
 	(*Projection)(nil),            // 6: changehub.v1.Projection
-	(*SubscriberStatus)(nil),      // 7: changehub.v1.SubscriberStatus
-	(*Ledger)(nil),                // 8: changehub.v1.Ledger
-	(*Subscription)(nil),          // 9: changehub.v1.Subscription
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*Destination)(nil),           // 7: changehub.v1.Destination
+	(*SubscriberStatus)(nil),      // 8: changehub.v1.SubscriberStatus
+	(*Ledger)(nil),                // 9: changehub.v1.Ledger
+	nil,                           // 10: changehub.v1.Destination.ArgumentsEntry
+	nil,                           // 11: changehub.v1.Destination.SecretsEntry
+	(*Subscription)(nil),          // 12: changehub.v1.Subscription
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
 }
 var file_changehub_v1_subscriber_proto_depIdxs = []int32{
-	9,  // 0: changehub.v1.Subscriber.subscriptions:type_name -> changehub.v1.Subscription
+	12, // 0: changehub.v1.Subscriber.subscriptions:type_name -> changehub.v1.Subscription
 	0,  // 1: changehub.v1.Subscriber.ordering:type_name -> changehub.v1.Ordering
 	4,  // 2: changehub.v1.Subscriber.retry:type_name -> changehub.v1.RetryPolicy
 	5,  // 3: changehub.v1.Subscriber.limits:type_name -> changehub.v1.JournalLimits
 	6,  // 4: changehub.v1.Subscriber.projection:type_name -> changehub.v1.Projection
-	10, // 5: changehub.v1.Subscriber.keep_delivered:type_name -> google.protobuf.Duration
-	7,  // 6: changehub.v1.Subscriber.status:type_name -> changehub.v1.SubscriberStatus
-	10, // 7: changehub.v1.RetryPolicy.wait:type_name -> google.protobuf.Duration
-	10, // 8: changehub.v1.RetryPolicy.max_wait:type_name -> google.protobuf.Duration
-	10, // 9: changehub.v1.RetryPolicy.ack_deadline:type_name -> google.protobuf.Duration
-	1,  // 10: changehub.v1.RetryPolicy.on_failure:type_name -> changehub.v1.FailureAction
-	10, // 11: changehub.v1.JournalLimits.max_age:type_name -> google.protobuf.Duration
-	2,  // 12: changehub.v1.JournalLimits.on_overflow:type_name -> changehub.v1.OverflowAction
-	11, // 13: changehub.v1.SubscriberStatus.oldest_accept_time:type_name -> google.protobuf.Timestamp
-	8,  // 14: changehub.v1.SubscriberStatus.ledger:type_name -> changehub.v1.Ledger
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	7,  // 5: changehub.v1.Subscriber.destination:type_name -> changehub.v1.Destination
+	13, // 6: changehub.v1.Subscriber.keep_delivered:type_name -> google.protobuf.Duration
+	8,  // 7: changehub.v1.Subscriber.status:type_name -> changehub.v1.SubscriberStatus
+	13, // 8: changehub.v1.RetryPolicy.wait:type_name -> google.protobuf.Duration
+	13, // 9: changehub.v1.RetryPolicy.max_wait:type_name -> google.protobuf.Duration
+	13, // 10: changehub.v1.RetryPolicy.ack_deadline:type_name -> google.protobuf.Duration
+	1,  // 11: changehub.v1.RetryPolicy.on_failure:type_name -> changehub.v1.FailureAction
+	13, // 12: changehub.v1.JournalLimits.max_age:type_name -> google.protobuf.Duration
+	2,  // 13: changehub.v1.JournalLimits.on_overflow:type_name -> changehub.v1.OverflowAction
+	10, // 14: changehub.v1.Destination.arguments:type_name -> changehub.v1.Destination.ArgumentsEntry
+	11, // 15: changehub.v1.Destination.secrets:type_name -> changehub.v1.Destination.SecretsEntry
+	14, // 16: changehub.v1.SubscriberStatus.oldest_accept_time:type_name -> google.protobuf.Timestamp
+	9,  // 17: changehub.v1.SubscriberStatus.ledger:type_name -> changehub.v1.Ledger
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_changehub_v1_subscriber_proto_init() }
@@ -934,13 +1058,14 @@ func file_changehub_v1_subscriber_proto_init() {
 		return
 	}
 	file_changehub_v1_event_proto_init()
+	file_changehub_v1_subscriber_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_changehub_v1_subscriber_proto_rawDesc), len(file_changehub_v1_subscriber_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   6,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
