@@ -15,6 +15,7 @@ mod specs;
 mod subscribe;
 mod subscribers;
 mod tail;
+mod tombstones;
 pub mod units;
 
 use std::io::{self, Write};
@@ -56,6 +57,7 @@ commands! {
     Tail => tail: "Show events as they pass, without a journal",
     Subscribers => subscribers: "Manage subscribers and their journals",
     DeadLetters => dead_letters: "List, redrive or discard a subscriber's dead letters",
+    Tombstones => tombstones: "Show the runs that have ended, and why",
     Specs => specs: "Manage the defaults for kinds of events",
     Apply => apply: "Make the hub's subscribers and specs match a TOML file",
     Export => export: "Print the hub's subscribers and specs as TOML",

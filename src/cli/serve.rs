@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal, Write},
     path::PathBuf,
+    time::Duration,
 };
 
 use anyhow::{Context, anyhow, bail};
@@ -11,10 +12,10 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::WrongCall;
+use super::{WrongCall, units::parse_duration};
 use crate::{
     destination::{Environment, HostRule, Network},
-    hub::{Hub, Options},
+    hub::{Component, Hub, Options, TombstoneOptions},
     server,
 };
 
@@ -35,6 +36,18 @@ pub struct Args {
     /// The folder under which file destinations may write; without it there are none
     #[arg(long, value_name = "DIR")]
     destination_folder: Option<PathBuf>,
+    /// Leave no tombstones of these runs, unless a subscriber or spec asks for them
+    #[arg(long, value_name = "COMPONENT", value_delimiter = ',', ignore_case = true)]
+    no_tombstones: Vec<Component>,
+    /// Remove older tombstones, at the start and daily
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    tombstone_max_age: Option<Duration>,
+    /// Clean up tombstones once there are this many
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    tombstone_max_count: u32,
+    /// How many of the newest that cleanup keeps [default: half of --tombstone-max-count]
+    #[arg(long, value_name = "N")]
+    tombstone_keep: Option<u32>,
     /// The size of the log's files, for tests
     #[arg(long, hide = true, default_value_t = 64 << 20, value_parser = clap::value_parser!(u64).range(1024..=1 << 30))]
     segment_bytes: u64,
@@ -56,8 +69,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         )));
     }
     let destinations = Environment { network: Network::new(args.destination_hosts), folder: args.destination_folder };
+    let (max_count, keep) = (args.tombstone_max_count, args.tombstone_keep.unwrap_or(args.tombstone_max_count / 2));
+    if keep >= max_count {
+        bail!(WrongCall(format!(
+            "--tombstone-keep {keep} would remove none of {max_count}; make it less than --tombstone-max-count"
+        )));
+    }
+    let max_age = args.tombstone_max_age.map(|age| age.as_millis() as u64);
+    let tombstones =
+        TombstoneOptions { off: args.no_tombstones, max_age, max_count: max_count as usize, keep: keep as usize };
+    // No flag of `serve` holds a secret.
+    let flags: Vec<_> = std::env::args_os().skip(1).map(|flag| flag.to_string_lossy().into_owned()).collect();
+    let configuration = format!("version={} {}", env!("CARGO_PKG_VERSION"), flags.join(" "));
     // The folder first: a second hub with the same flags is told of the folder, which matters more than the port.
-    let hub = Hub::open(Options { folder: args.data.clone(), segment_bytes: args.segment_bytes, destinations }).await?;
+    let hub = Hub::open(Options {
+        folder: args.data.clone(),
+        segment_bytes: args.segment_bytes,
+        destinations,
+        tombstones,
+        configuration,
+    })
+    .await?;
     let listener = match TcpListener::bind(&addresses[..]).await {
         Ok(listener) => listener,
         Err(error) => {

@@ -1,7 +1,7 @@
 //! The message `Delivery`, around an event that stays the bytes that arrived.
 
-use bytes::{BufMut, Bytes};
-use prost::encoding::{self, WireType, encode_key, encode_varint};
+use bytes::Bytes;
+use prost::encoding::WireType;
 use prost_types::Timestamp;
 
 const NANOS_IN_SECOND: u64 = 1_000_000_000;
@@ -27,10 +27,15 @@ impl Delivery {
         put_number(1, self.offset, out);
         put_number(2, self.sequence, out);
         put_number(4, self.attempt.into(), out);
-        encoding::message::encode(5, &timestamp(self.accepted_nanos), out);
+        put_length(5, 0, out);
+        let time_start = out.len();
+        put_number(1, self.accepted_nanos / NANOS_IN_SECOND, out);
+        put_number(2, self.accepted_nanos % NANOS_IN_SECOND, out);
+        out[time_start - 1] = (out.len() - time_start) as u8;
         put_number(6, self.lease, out);
         if self.journal != 0 {
-            encoding::fixed64::encode(7, &self.journal, out);
+            put_key(7, WireType::SixtyFourBit, out);
+            out.extend_from_slice(&self.journal.to_le_bytes());
         }
         put_number(8, self.requeues.into(), out);
         put_length(3, self.event.len(), out);
@@ -42,15 +47,29 @@ pub fn timestamp(nanos: u64) -> Timestamp {
     Timestamp { seconds: (nanos / NANOS_IN_SECOND) as i64, nanos: (nanos % NANOS_IN_SECOND) as i32 }
 }
 
+/// prost's own goes through `BufMut` a byte at a time, which is slow on this path.
+fn put_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+fn put_key(tag: u32, wire_type: WireType, out: &mut Vec<u8>) {
+    put_varint(u64::from(tag) << 3 | wire_type as u64, out);
+}
+
 /// Appends a varint field, unless it has the default value.
-pub fn put_number(tag: u32, number: u64, out: &mut impl BufMut) {
+pub fn put_number(tag: u32, number: u64, out: &mut Vec<u8>) {
     if number != 0 {
-        encoding::uint64::encode(tag, &number, out);
+        put_key(tag, WireType::Varint, out);
+        put_varint(number, out);
     }
 }
 
 /// Appends the start of a field that has `length` bytes.
-pub fn put_length(tag: u32, length: usize, out: &mut impl BufMut) {
-    encode_key(tag, WireType::LengthDelimited, out);
-    encode_varint(length as u64, out);
+pub fn put_length(tag: u32, length: usize, out: &mut Vec<u8>) {
+    put_key(tag, WireType::LengthDelimited, out);
+    put_varint(length as u64, out);
 }

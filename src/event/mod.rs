@@ -39,6 +39,17 @@ pub enum View {
     AsDelete,
 }
 
+impl View {
+    /// The operation that the subscriber sees.
+    pub fn operation(self, published: changehub::proto::Operation) -> changehub::proto::Operation {
+        match self {
+            Self::AsPublished => published,
+            Self::AsCreate => changehub::proto::Operation::Create,
+            Self::AsDelete => changehub::proto::Operation::Delete,
+        }
+    }
+}
+
 /// Why an event is refused.
 #[derive(Clone, PartialEq, Eq, Debug, thiserror::Error)]
 #[error("{cause}")]

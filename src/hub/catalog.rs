@@ -32,6 +32,12 @@ pub fn page_size(asked: u32) -> usize {
     if asked == 0 { 100 } else { asked.min(1000) as usize }
 }
 
+/// Reads a page token that is a number.
+pub fn numeric_token(token: &str) -> Result<Option<u64>, Status> {
+    let foreign = |_| Status::invalid_argument("page_token is not one of this hub; pass next_page_token as it came");
+    (!token.is_empty()).then(|| token.parse().map_err(foreign)).transpose()
+}
+
 impl Tenant {
     /// The settings have been checked.
     pub(super) fn create_subscriber(&mut self, store: &Store, settings: proto::Subscriber) -> Result<u64, Status> {

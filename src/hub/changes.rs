@@ -3,7 +3,8 @@
 use changehub::proto::{self, CursorMove, EntryFilter, EventSpec};
 use prost::{Enumeration, Message, Oneof};
 
-use crate::journal::{Arrivals, Edit, Millis};
+use super::tombstones::{self, Mark};
+use crate::journal::{Arrivals, Edit, Millis, Tally};
 
 #[derive(Message)]
 pub struct Changes {
@@ -11,7 +12,7 @@ pub struct Changes {
     pub request: Option<Request>,
     #[prost(message, repeated, tag = "2")]
     pub edits: Vec<JournalEdits>,
-    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 13")]
+    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15")]
     pub setting: Option<Setting>,
     /// The memory events up to this sequence are in the log now, or are needed no more.
     #[prost(uint64, tag = "12")]
@@ -40,6 +41,10 @@ pub struct Request {
     /// Its `from` is left out.
     #[prost(message, optional, tag = "8")]
     pub cursor: Option<CursorMove>,
+    #[prost(message, repeated, tag = "9")]
+    pub programs: Vec<Mark>,
+    #[prost(message, required, tag = "10")]
+    pub tally: Tally,
 }
 
 /// A request's place among those of its producer.
@@ -104,16 +109,20 @@ pub enum Setting {
     BeginJob(Box<Job>),
     #[prost(message, tag = "8")]
     EndJob(()),
-    /// A start, and the gap that it leaves in sequences and offsets.
-    #[prost(uint64, tag = "9")]
-    Started(u64),
-    #[prost(message, tag = "10")]
-    Stopped(()),
+    #[prost(message, tag = "9")]
+    Started(HubRun),
+    #[prost(uint64, tag = "10")]
+    Stopped(Millis),
     /// Leases below this may be handed out, so a later start begins here.
     #[prost(uint64, tag = "11")]
     LeaseLimit(u64),
     #[prost(fixed64, tag = "13")]
     HubId(u64),
+    #[prost(message, boxed, tag = "14")]
+    AddTombstone(Box<tombstones::Record>),
+    /// Up to this number.
+    #[prost(uint64, tag = "15")]
+    DropTombstones(u64),
 }
 
 #[derive(Clone, Message)]
@@ -151,8 +160,27 @@ pub struct Job {
     pub force: bool,
 }
 
+/// The hub's own run.
+#[derive(Clone, Message)]
+pub struct HubRun {
+    #[prost(uint64, tag = "1")]
+    pub started: Millis,
+    /// The gap that its start left in sequences and offsets.
+    #[prost(uint64, tag = "2")]
+    pub gap: u64,
+    #[prost(bool, tag = "3")]
+    pub leaves_tombstone: bool,
+    #[prost(string, tag = "4")]
+    pub configuration: String,
+    /// Its last request or checkpoint.
+    #[prost(uint64, tag = "5")]
+    pub last_alive: Millis,
+    #[prost(message, required, tag = "6")]
+    pub tally: Tally,
+}
+
 /// What is stored of the tenant itself.
-#[derive(Clone, Copy, Message)]
+#[derive(Message)]
 pub struct TenantHead {
     #[prost(uint64, tag = "1")]
     pub last_sequence: u64,
@@ -160,9 +188,11 @@ pub struct TenantHead {
     pub last_subscriber: u64,
     #[prost(uint64, tag = "3")]
     pub lease_limit: u64,
-    /// It has started and not stopped, so at a start it has crashed.
-    #[prost(bool, tag = "4")]
-    pub running: bool,
+    /// A run that is still there at a start has crashed.
+    #[prost(message, optional, tag = "4")]
+    pub run: Option<HubRun>,
     #[prost(fixed64, tag = "5")]
     pub hub_id: u64,
+    #[prost(uint64, tag = "6")]
+    pub last_tombstone: u64,
 }

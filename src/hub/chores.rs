@@ -1,13 +1,13 @@
 //! What the hub does by the clock: deadlines, durable settlements, notices, and the journals' upkeep.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use changehub::proto::{Event, Operation, Value, value::Kind};
+use changehub::proto::{Event, Operation, Tombstone, Value, value::Kind};
 use prost::Message;
 use tonic::Code;
 
-use super::{Hub, behind::HELD_FOR, clock, tenant::Tenant};
+use super::{Hub, behind::HELD_FOR, clock, tenant::Tenant, tombstones};
 use crate::{
     journal::{Journal, Raised},
     routing::NOTICE_PUBLISHER,
@@ -96,10 +96,23 @@ impl Tenant {
                     "{}",
                     raised.alarm.name()
                 );
-                notices.extend((!subscriber.selection.only_notices()).then(|| notice(name, raised)));
+                notices.extend((!subscriber.selection.only_notices()).then(|| alarm_notice(name, raised)));
             }
         }
         paused.into_iter().for_each(|number| self.pause_all_if_asked(number));
+        for (tombstone, count) in self.tombstones.take_unnoticed(now.steady) {
+            let message = tombstones::describe(&tombstone);
+            if tombstones::is_failure(&tombstone) {
+                tracing::warn!(count, detail = message, "tombstone");
+            } else {
+                tracing::info!(count, detail = message, "tombstone");
+            }
+            let Tombstone { id, component, name, outcome, .. } = tombstone;
+            let about =
+                [("id", id), ("component", component), ("name", name), ("outcome", outcome), ("message", message)];
+            notices.push(notice("tombstone", count, about));
+        }
+        self.clean_tombstones(store);
         self.log_all_edits(store);
         if let Some(since) = now.steady.checked_sub(HELD_FOR) {
             self.write_behind(store, since);
@@ -113,17 +126,20 @@ impl Tenant {
     }
 }
 
-fn notice(subscriber: &str, Raised { alarm, count, message }: Raised) -> Bytes {
-    let fields = [
-        ("subscriber", Kind::StringValue(subscriber.to_owned())),
-        ("count", Kind::IntValue(count as i64)),
-        ("message", Kind::StringValue(message)),
-    ];
+fn alarm_notice(subscriber: &str, Raised { alarm, count, message }: Raised) -> Bytes {
+    notice(alarm.name(), count, [("subscriber", subscriber.to_owned()), ("message", message)])
+}
+
+fn notice(name: &str, count: u64, texts: impl IntoIterator<Item = (&'static str, String)>) -> Bytes {
+    let fields = texts
+        .into_iter()
+        .map(|(name, text)| (name, Kind::StringValue(text)))
+        .chain([("count", Kind::IntValue(count as i64))]);
     let event = Event {
         publisher: NOTICE_PUBLISHER.to_owned(),
-        name: alarm.name().to_owned(),
+        name: name.to_owned(),
         operation: Operation::Create as i32,
-        after: BTreeMap::from(fields.map(|(name, kind)| (name.to_owned(), Value { kind: Some(kind) }))),
+        after: fields.map(|(name, kind)| (name.to_owned(), Value { kind: Some(kind) })).collect(),
         time: Some(clock::timestamp(clock::wall_nanos())),
         ..Event::default()
     };

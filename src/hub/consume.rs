@@ -12,6 +12,7 @@ use super::{
     settings::{check_subscriber, normalized},
     shaped,
     tenant::{Subscriber, Tenant},
+    tombstones::{Component, Run},
 };
 use crate::{
     event::Identity,
@@ -58,6 +59,7 @@ pub struct Session {
     pub(super) taker: Taker,
     /// As they were when it attached.
     pub rules: Rules,
+    pub run: Arc<Run>,
 }
 
 impl Session {
@@ -67,11 +69,10 @@ impl Session {
     }
 
     pub fn settle(&self, settlement: &Settlement) -> Result<(), Status> {
-        self.hub
-            .lock()
-            .settle(self.taker.subscriber, self.taker.consumer, settlement)
-            .map(drop)
-            .map_err(|_| self.taker.deleted())
+        let mut tenant = self.hub.lock();
+        tenant.settle(self.taker.subscriber, self.taker.consumer, settlement).map_err(|_| self.taker.deleted())?;
+        self.run.add(tenant.subscriber(self.taker.subscriber)?.journal.take_tally(self.taker.consumer));
+        Ok(())
     }
 
     /// Detaches, and returns once its settlements are durable.
@@ -85,6 +86,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if let Ok(subscriber) = self.hub.lock().subscriber(self.taker.subscriber) {
+            self.run.add(subscriber.journal.take_tally(self.taker.consumer));
             subscriber.journal.detach(self.taker.consumer);
             subscriber.wake_if_stirred();
         }
@@ -120,7 +122,12 @@ impl Hub {
                     wanted.name
                 )));
             }
-            let name = if consumer.is_empty() { peer } else { consumer };
+            let name = if consumer.is_empty() { peer.clone() } else { consumer };
+            let selectors: Vec<_> = subscriber.settings.subscriptions.iter().map(ToString::to_string).collect();
+            let configuration = format!(
+                "consumer={name} address={peer} max_in_flight={max_in_flight} selectors={}",
+                selectors.join(",")
+            );
             let consumer =
                 subscriber.journal.attach(name, Window::new(max_in_flight, max_in_flight_bytes)).map_err(|most| {
                     Status::resource_exhausted(format!(
@@ -128,7 +135,9 @@ impl Hub {
                     ))
                 })?;
             let taker = Taker::new(number, subscriber, consumer);
-            Ok(Session { hub: self.clone(), taker, rules: subscriber.journal.rules().clone() })
+            let run = Arc::new(Run::new(self, Component::Consumer, Some(subscriber.settings.clone()), configuration));
+            run.set_failure(Some("the connection was lost"));
+            Ok(Session { hub: self.clone(), taker, rules: subscriber.journal.rules().clone(), run })
         })
         .await
     }

@@ -26,6 +26,10 @@ const JOURNAL_SUMMARY: u8 = 8;
 const JOURNAL_PAGE: u8 = 9;
 /// By a hash of the cursor's name.
 pub const CURSOR: u8 = 10;
+/// By its number.
+pub const TOMBSTONE: u8 = 11;
+/// A program's open run, by a hash of name and transaction.
+pub const PROGRAM: u8 = 12;
 
 pub fn of_hash(kind: u8, hash: u128) -> Key {
     Key(kind, (hash >> 64) as u64, hash as u64)

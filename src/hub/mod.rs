@@ -25,6 +25,7 @@ mod settings;
 mod staged;
 mod tail;
 mod tenant;
+mod tombstones;
 
 use std::{
     path::PathBuf,
@@ -44,6 +45,7 @@ pub use self::{
     search::{JournalEntry, Page},
     settings::check_subscriber,
     tail::Tailed,
+    tombstones::{Component, Run, TombstoneOptions},
 };
 use self::{changes::Setting, tenant::Tenant};
 use crate::{
@@ -67,12 +69,16 @@ pub struct Options {
     pub folder: PathBuf,
     pub segment_bytes: u64,
     pub destinations: Environment,
+    pub tombstones: TombstoneOptions,
+    /// All this as text, for the hub's tombstone.
+    pub configuration: String,
 }
 
 pub struct Hub {
     /// Tells this hub's data folder from all others.
     pub id: u64,
     destinations: Arc<Environment>,
+    tombstone_options: TombstoneOptions,
     tenant: Mutex<Tenant>,
     store: Arc<Store>,
     stopping: watch::Sender<bool>,
@@ -85,13 +91,14 @@ pub struct Hub {
 impl Hub {
     /// Opens the data folder and starts the hub's background work.
     pub async fn open(options: Options) -> anyhow::Result<Arc<Self>> {
-        let (store, mut tenant) = recovery::recover(&options.folder, options.segment_bytes)?;
+        let (store, mut tenant) = recovery::recover(&options)?;
         let (store, unfinished) = (Arc::new(store), tenant.job.clone());
-        let started = tenant.start(&store);
+        let started = tenant.start(&store, options.configuration);
         store.until_durable(started).await;
         let hub = Arc::new(Self {
             id: tenant.head.hub_id,
             destinations: Arc::new(options.destinations),
+            tombstone_options: options.tombstones,
             tenant: Mutex::new(tenant),
             store,
             stopping: watch::Sender::new(false),
@@ -124,7 +131,7 @@ impl Hub {
         {
             let mut tenant = self.lock();
             tenant.write_behind(&self.store, u64::MAX);
-            tenant.set(&self.store, Setting::Stopped(()));
+            tenant.set(&self.store, Setting::Stopped(clock::now().wall));
         }
         self.checkpoint(false).await
     }

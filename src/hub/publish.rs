@@ -16,9 +16,11 @@ use super::{
     ids,
     staged::{Routed, Staged},
     tenant::Tenant,
+    tombstones::TombstoneOptions,
 };
 use crate::{
-    journal::Overflow,
+    event::Skimmed,
+    journal::{Overflow, Tally},
     limits::MIB,
     routing::{Prepared, Refusal, Router},
     store::{Draft, Room, Store, Ticket},
@@ -44,6 +46,7 @@ pub struct Publication {
 pub struct Accepted {
     response: PublishResponse,
     ticket: Ticket,
+    pub tally: Tally,
 }
 
 fn with_metadata(mut status: Status, key: &'static str, value: u64) -> Status {
@@ -61,6 +64,12 @@ fn refuse_for_now(message: String) -> Status {
 }
 
 impl Publication {
+    /// Whose events these are, as far as the first tells.
+    pub fn publisher(&self) -> String {
+        let first = self.events.first().and_then(|event| Skimmed::read(event).ok());
+        first.map_or("unknown", |event| event.publisher).to_owned()
+    }
+
     fn numbered(&self) -> Result<Option<Numbered>, Status> {
         let refuse = |message: &str| Err(Status::invalid_argument(message));
         match (self.producer_id.len(), self.producer_sequence) {
@@ -84,11 +93,11 @@ struct Incoming<'a> {
 }
 
 impl Incoming<'_> {
-    fn route(&self, router: &Router) -> Result<(Prepared, Staged), Status> {
+    fn route(&self, router: &Router, tombstones: &TombstoneOptions) -> Result<(Prepared, Staged), Status> {
         let prepared = router.prepare(self.events, self.from_hub).map_err(|Refusal { index, too_large, cause }| {
             refuse_event(if too_large { Code::ResourceExhausted } else { Code::InvalidArgument }, index, &cause)
         })?;
-        let staged = Staged::new(Routed { prepared: &prepared, duplicates: &[] });
+        let staged = Staged::new(Routed { prepared: &prepared, duplicates: &[] }, tombstones);
         Ok((prepared, staged))
     }
 }
@@ -133,7 +142,7 @@ impl Hub {
                 DISK_RESERVE / MIB as u64
             )));
         }
-        let mut routed = request.route(&router)?;
+        let mut routed = request.route(&router, &self.tombstone_options)?;
 
         let mut tenant = self.lock();
         self.check_running()?;
@@ -142,13 +151,13 @@ impl Hub {
         }
         request.cursor.map_or(Ok(()), |cursor| tenant.cursors.check(cursor))?;
         if !tenant.routes_with(&router) {
-            routed = request.route(&tenant.router())?;
+            routed = request.route(&tenant.router(), &self.tombstone_options)?;
         }
         let (prepared, mut staged) = routed;
         let duplicates = tenant.find_duplicates(&prepared);
         let routed = Routed { prepared: &prepared, duplicates: &duplicates };
         if !duplicates.is_empty() {
-            staged = Staged::new(routed);
+            staged = Staged::new(routed, &self.tombstone_options);
         }
         if !request.from_hub {
             tenant.check_limits(routed, &staged)?;
@@ -172,7 +181,8 @@ impl Tenant {
         let (duplicates, last_sequence) = (request.events.len() as u32, self.head.last_sequence);
         let response = PublishResponse { routed: 0, unwanted: 0, duplicates, last_sequence };
         // The original may still be on its way to the disk.
-        Ok((number < expected).then_some(Accepted { response, ticket: self.awaited }))
+        let tally = Tally::of_skipped(duplicates.into());
+        Ok((number < expected).then_some(Accepted { response, ticket: self.awaited, tally }))
     }
 
     fn find_duplicates(&self, prepared: &Prepared) -> Vec<bool> {
@@ -246,6 +256,8 @@ impl Tenant {
             ids: new_ids.flat_map(u128::to_le_bytes).collect(),
             shares: staged.shares,
             held: staged.held,
+            programs: staged.programs,
+            tally: staged.tally,
             cursor: request.cursor.map(|cursor| CursorMove { from: Vec::new(), ..cursor.clone() }),
         };
         self.note_request(&record);
@@ -281,10 +293,12 @@ impl Tenant {
             self.hold(store, place(staged.memory), subscribers, now.steady);
         }
         self.feed_tails(routed, first_sequence, accepted_nanos);
-        let unwanted = count - staged.routed - duplicates;
+        let (tally, routed) = (staged.tally, staged.tally.events as u32);
+        let unwanted = count - routed - duplicates;
         Accepted {
-            response: PublishResponse { routed: staged.routed, unwanted, duplicates, last_sequence },
+            response: PublishResponse { routed, unwanted, duplicates, last_sequence },
             ticket: self.awaited,
+            tally,
         }
     }
 
@@ -297,6 +311,11 @@ impl Tenant {
         if let Some(cursor) = &request.cursor {
             self.cursors.set(cursor);
         }
+        if let Some(run) = &mut self.head.run {
+            run.last_alive = request.accepted;
+            run.tally.add(request.tally);
+        }
+        request.programs.iter().for_each(|mark| self.mark_program(mark.clone(), request.accepted));
         ids::each(&request.ids).for_each(|id| self.ids.add(id, request.accepted));
     }
 }

@@ -9,7 +9,11 @@ use tokio::{
 };
 use tonic::{Code, Status};
 
-use super::{Hub, Session, clock, consume::Taker};
+use super::{
+    Hub, Session, clock,
+    consume::Taker,
+    tombstones::{Component, Run},
+};
 use crate::{
     destination::{Destination, Load, Worker},
     journal::{Budget, Window},
@@ -22,7 +26,7 @@ const CLOSE_WITHIN: Duration = Duration::from_millis(500);
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// A destination under one set of settings.
-struct Run {
+struct Pushing {
     settings: Arc<proto::Subscriber>,
     /// Dropping it stops the workers.
     _running: watch::Sender<()>,
@@ -37,7 +41,7 @@ fn same_destination(a: &proto::Subscriber, b: &proto::Subscriber) -> bool {
 /// Keeps a run going for each subscriber that has a destination.
 pub async fn supervise(hub: Arc<Hub>) {
     let mut changes = hub.lock().destinations.subscribe();
-    let mut runs: HashMap<u64, Run> = HashMap::new();
+    let mut runs: HashMap<u64, Pushing> = HashMap::new();
     let mut ending: HashMap<u64, JoinHandle<()>> = HashMap::new();
     loop {
         let mut wanted = HashMap::new();
@@ -61,7 +65,7 @@ pub async fn supervise(hub: Arc<Hub>) {
                     }
                     run(hub, number, own_settings, stop).await;
                 });
-                Run { settings, _running: running, task }
+                Pushing { settings, _running: running, task }
             });
         }
         if runs.is_empty() && hub.check_running().is_err() {
@@ -80,19 +84,21 @@ async fn run(hub: Arc<Hub>, number: u64, settings: Arc<proto::Subscriber>, stop:
     if let Ok(subscriber) = hub.lock().subscriber(number) {
         subscriber.unusable = destination.as_ref().err().cloned();
     }
+    let run = Arc::new(Run::new(&hub, Component::Destination, Some(settings.clone()), configuration(&settings)));
     let destination = match destination {
         Ok(Some(destination)) => Arc::new(destination),
         Ok(None) => return,
-        Err(cause) => return tracing::error!(subscriber = settings.name, "{cause}"),
+        Err(cause) => return run.set_failure(Some(&cause)),
     };
     let mut workers = JoinSet::new();
     for index in 1..=destination.workers {
         let (hub, settings, destination, stop) = (hub.clone(), settings.clone(), destination.clone(), stop.clone());
+        let run = run.clone();
         workers.spawn(async move {
             let mut worker = Worker::new(destination.clone());
             // A change that is undone at once ends the sessions but not the run.
             while stop.has_changed().is_ok()
-                && let Ok(session) = hub.attach_worker(number, &settings, &destination, index)
+                && let Ok(session) = hub.attach_worker(number, &settings, &destination, index, &run)
             {
                 push(&session, &destination, &mut worker, stop.clone()).await;
             }
@@ -107,6 +113,15 @@ async fn run(hub: Arc<Hub>, number: u64, settings: Arc<proto::Subscriber>, stop:
             ));
         }
     }
+}
+
+/// For a tombstone: without secrets, and without certificates, which would fill it.
+fn configuration(settings: &proto::Subscriber) -> String {
+    let proto::Destination { url, format, transform, arguments, .. } = settings.destination.clone().unwrap_or_default();
+    let own = [("url".to_owned(), url), ("format".to_owned(), format), ("transform".to_owned(), transform)];
+    let shown =
+        own.into_iter().chain(arguments).filter(|(_, value)| !value.is_empty() && !value.contains("-----BEGIN"));
+    shown.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
 }
 
 /// Returns when the session is ended or the run is stopped.
@@ -150,6 +165,7 @@ impl Hub {
         settings: &proto::Subscriber,
         destination: &Destination,
         index: usize,
+        run: &Arc<Run>,
     ) -> Result<Session, Status> {
         let mut tenant = self.lock();
         let subscriber = tenant.subscriber(number)?;
@@ -167,6 +183,7 @@ impl Hub {
             hub: self.clone(),
             taker: Taker::new(number, subscriber, consumer),
             rules: subscriber.journal.rules().clone(),
+            run: run.clone(),
         })
     }
 }
@@ -183,10 +200,20 @@ impl Session {
 
     fn report(&self, leases: &[u64], results: Vec<Result<(), crate::journal::Fault>>) {
         let mut tenant = self.hub.lock();
-        if let Ok(subscriber) = tenant.subscriber(self.taker.subscriber) {
-            subscriber.journal.report(self.taker.consumer, leases, results, clock::now());
-            subscriber.wake_if_stirred();
-            tenant.pause_all_if_asked(self.taker.subscriber);
+        let Ok(subscriber) = tenant.subscriber(self.taker.subscriber) else { return };
+        let outages_before = subscriber.journal.outages();
+        subscriber.journal.report(self.taker.consumer, leases, results, clock::now());
+        subscriber.wake_if_stirred();
+        let (outages, (mut tally, failure)) =
+            (subscriber.journal.outages(), subscriber.journal.take_tally(self.taker.consumer));
+        tenant.pause_all_if_asked(self.taker.subscriber);
+        drop(tenant);
+
+        tally.reconnects = u64::from(outages_before > 0 && outages != outages_before);
+        self.run.add((tally, failure.clone()));
+        // An outage ends a run, so that there is a tombstone of it while it lasts.
+        if let Some(failure) = failure.filter(|_| outages_before == 0 && outages > 0) {
+            self.run.fail_and_begin_anew(&failure);
         }
     }
 }

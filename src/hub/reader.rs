@@ -29,9 +29,10 @@ impl Events for Reader {
             self.block.as_ref().and_then(|block| Some((block, block.find(sequence)?))).ok_or(Missing(sequence))?;
         Ok(Stored {
             body: block.body(item),
-            identity: item.identity,
+            identity: item.facts.identity,
+            operation: item.facts.operation,
             accepted_nanos: block.accepted_nanos,
-            expires: item.ttl_millis.map(|ttl| block.accepted_nanos / NANOS_IN_MILLI + ttl),
+            expires: item.facts.ttl_millis.map(|ttl| block.accepted_nanos / NANOS_IN_MILLI + ttl),
         })
     }
 }

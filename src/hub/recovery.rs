@@ -1,31 +1,40 @@
 //! Rebuilding a tenant at a start: the table as of the checkpoint, and then the log after it.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use changehub::proto::{EventSpec, Persistence};
 use foldhash::HashSet;
 
 use super::{
+    Options,
     behind::RUN_AHEAD,
-    changes::{Changes, Held, Setting},
+    changes::{Changes, Held, HubRun, Setting},
+    clock,
     cursors::Cursors,
     ids::{self, Ids},
     keys,
     producers::Producers,
     tenant::{Tenant, random_id, spec_key},
+    tombstones::{Component, Tombstones},
 };
 use crate::{
     journal::Journal,
     store::{Store, Ticket},
 };
 
-pub fn recover(folder: &Path, segment_bytes: u64) -> Result<(Store, Tenant)> {
-    let opening = Store::open(folder)?;
+pub fn recover(options: &Options) -> Result<(Store, Tenant)> {
+    let opening = Store::open(&options.folder)?;
     let table = opening.table.clone();
     let head = keys::decode(&table.get(keys::TENANT).unwrap_or_default())?;
-    let mut tenant =
-        Tenant::new(table.clone(), head, Producers::load(&table)?, Ids::load(&table)?, Cursors::load(&table));
+    let mut tenant = Tenant::new(
+        table.clone(),
+        head,
+        Producers::load(&table)?,
+        Ids::load(&table)?,
+        Cursors::load(&table),
+        Tombstones::load(&table, options.tombstones.clone())?,
+    );
     for (_, record) in table.scan(keys::SUBSCRIBER, None) {
         tenant.install(keys::decode(&record)?).map_err(anyhow::Error::msg)?;
     }
@@ -37,7 +46,7 @@ pub fn recover(folder: &Path, segment_bytes: u64) -> Result<(Store, Tenant)> {
 
     let mut unwritten = BTreeMap::new();
     let (store, highest_sequence) =
-        opening.replay(segment_bytes, |changes| tenant.replay(keys::decode(&changes)?, &mut unwritten))?;
+        opening.replay(options.segment_bytes, |changes| tenant.replay(keys::decode(&changes)?, &mut unwritten))?;
     tenant.head.last_sequence = tenant.head.last_sequence.max(highest_sequence);
     tenant.forget(&store, &unwritten);
     Ok((store, tenant))
@@ -98,9 +107,18 @@ impl Tenant {
     }
 
     /// Logs the start. Nothing may be served before the returned ticket is durable.
-    pub(super) fn start(&mut self, store: &Store) -> Ticket {
-        let ran_ahead = self.head.running && self.specs.values().any(|spec| spec.persistence() == Persistence::Memory);
-        self.set(store, Setting::Started(if ran_ahead { RUN_AHEAD } else { 0 }));
+    pub(super) fn start(&mut self, store: &Store, configuration: String) -> Ticket {
+        // Those of the replay have had their notices.
+        self.tombstones.forget_unnoticed();
+        self.clean_tombstones(store);
+        let ran_ahead =
+            self.head.run.is_some() && self.specs.values().any(|spec| spec.persistence() == Persistence::Memory);
+        let (started, gap) = (clock::now().wall, if ran_ahead { RUN_AHEAD } else { 0 });
+        let leaves_tombstone = self.tombstones.options.are_on(Component::Hub, None);
+        self.set(
+            store,
+            Setting::Started(HubRun { started, gap, leaves_tombstone, configuration, ..HubRun::default() }),
+        );
         if self.head.hub_id == 0 {
             self.set(store, Setting::HubId(random_id()));
         }

@@ -6,7 +6,7 @@ use tonic::Status;
 
 use super::{
     DELIVERY_OVERHEAD, Delivery, Hub,
-    catalog::page_size,
+    catalog::{numeric_token, page_size},
     clock::{self, NANOS_IN_MILLI},
     filter::Filter,
     jobs::STEP,
@@ -36,12 +36,7 @@ impl Hub {
     /// A page's token is the offset that it starts from.
     pub async fn search(&self, request: SearchJournalRequest) -> Result<Page, Status> {
         let filter = Filter::new(&request.filter.unwrap_or_default())?;
-        let mut from = match request.page_token.as_str() {
-            "" => 0,
-            token => token.parse().map_err(|_| {
-                Status::invalid_argument("page_token is not one of this hub; pass next_page_token as it came")
-            })?,
-        };
+        let mut from = numeric_token(&request.page_token)?.unwrap_or(0);
         let number = self.lock().number_of(&request.subscriber)?;
         let (size, mut entries, mut bytes, mut scanned) = (page_size(request.page_size), Vec::new(), 0, 0);
         let more = self.stepwise(|tenant, reader| {

@@ -7,11 +7,12 @@ use foldhash::HashMap;
 use super::{
     changes::{Held, Share},
     tail::is_tail,
+    tombstones::{Mark, TombstoneOptions, is_mark},
 };
 use crate::{
-    journal::{Arrival, Arrivals, Millis},
+    journal::{Arrival, Arrivals, Millis, Tally},
     routing::{Pick, Prepared, PreparedEvent, Route},
-    store::{Draft, Drafter},
+    store::{Draft, Drafter, Facts},
 };
 
 fn ttl(event: &PreparedEvent) -> Option<Millis> {
@@ -59,13 +60,15 @@ pub struct Staged {
     pub shares: Vec<Share>,
     /// Each journal route's place in `shares`.
     pub share_of_route: Vec<usize>,
-    pub routed: u32,
+    pub programs: Vec<Mark>,
+    /// Its events are the wanted ones.
+    pub tally: Tally,
     /// All of its events are memory events, so nobody waits for the disk.
     pub in_memory: bool,
 }
 
 impl Staged {
-    pub fn new(routed: Routed) -> Self {
+    pub fn new(routed: Routed, tombstones: &TombstoneOptions) -> Self {
         let events = &routed.prepared.events;
         let mut wanted = vec![false; events.len()];
         let (mut shares, mut share_of_route) = (Vec::new(), Vec::new());
@@ -81,14 +84,26 @@ impl Staged {
             share_of_route.push(share);
         }
 
+        let (mut programs, mut tally) = (Vec::new(), Tally::default());
+        for (index, event) in events.iter().enumerate() {
+            let marks = routed.is_new(index) && is_mark(event, tombstones);
+            programs.extend(marks.then(|| Mark::of(event)).flatten());
+            if wanted[index] || marks { tally.count(event.operation) } else { tally.skipped += 1 }
+        }
+
         let wanted_events = |memory| {
             let events = (0..).zip(events).zip(&wanted);
             events.filter(move |((_, event), wanted)| **wanted && event.memory == memory).map(|(event, _)| event)
         };
         let drafts = |memory| {
             let mut drafter = Drafter::for_events(wanted_events(memory).map(|(_, event)| event.bytes.len()));
-            wanted_events(memory)
-                .for_each(|(index, event)| drafter.push(index, event.identity, ttl(event), &event.bytes));
+            wanted_events(memory).for_each(|(index, event)| {
+                drafter.push(
+                    index,
+                    Facts { identity: event.identity, ttl_millis: ttl(event), operation: event.operation },
+                    &event.bytes,
+                )
+            });
             drafter.finish()
         };
         let held = wanted_events(true).map(|(index, event)| {
@@ -101,7 +116,8 @@ impl Staged {
             held: held.collect(),
             shares,
             share_of_route,
-            routed: wanted.iter().filter(|&&wanted| wanted).count() as u32,
+            programs,
+            tally,
             in_memory: !events.is_empty() && events.iter().all(|event| event.memory),
         }
     }

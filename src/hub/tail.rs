@@ -100,8 +100,11 @@ impl Hub {
     }
 
     pub fn interest(&self, publisher: &str) -> Vec<Interest> {
-        let selections: Vec<_> = self.lock().selections().cloned().collect();
-        interest(selections.iter().map(Arc::as_ref), publisher)
+        let (selections, programs): (Vec<_>, _) = {
+            let tenant = self.lock();
+            (tenant.selections().cloned().collect(), self.tombstone_options.interest(tenant.specs.values()))
+        };
+        interest(selections.iter().map(Arc::as_ref).chain(&programs), publisher)
     }
 }
 

@@ -21,6 +21,7 @@ use super::{
     keys::{self, JournalShelf},
     producers::Producers,
     tail::Tail,
+    tombstones::Tombstones,
 };
 use crate::{
     event::Quoted,
@@ -65,6 +66,7 @@ pub struct Tenant {
     pub producers: Producers,
     pub ids: Ids,
     pub cursors: Cursors,
+    pub tombstones: Tombstones,
 
     pub tails: BTreeMap<u64, Arc<Tail>>,
     pub seen: Arc<SeenNames>,
@@ -104,7 +106,14 @@ pub fn deleted() -> Status {
 }
 
 impl Tenant {
-    pub fn new(table: Arc<Table>, head: TenantHead, producers: Producers, ids: Ids, cursors: Cursors) -> Self {
+    pub fn new(
+        table: Arc<Table>,
+        head: TenantHead,
+        producers: Producers,
+        ids: Ids,
+        cursors: Cursors,
+        tombstones: Tombstones,
+    ) -> Self {
         Self {
             table,
             head,
@@ -115,6 +124,7 @@ impl Tenant {
             producers,
             ids,
             cursors,
+            tombstones,
             tails: BTreeMap::new(),
             seen: Arc::default(),
             router: None,
@@ -270,14 +280,18 @@ impl Tenant {
                 self.table.put(keys::JOB, None);
                 self.job = None;
             }
-            Setting::Started(gap) => {
-                self.head.running = true;
+            Setting::Started(run) => {
+                let gap = run.gap;
+                self.end_hub_run(true, run.started);
+                self.head.run = Some(run);
                 self.head.last_sequence += gap;
                 if gap > 0 {
                     self.subscribers.values_mut().for_each(|each| each.journal.skip_offsets(gap));
                 }
             }
-            Setting::Stopped(()) => self.head.running = false,
+            Setting::Stopped(time) => self.end_hub_run(false, time),
+            Setting::AddTombstone(record) => self.add_tombstone(*record),
+            Setting::DropTombstones(through) => self.drop_tombstones(through),
             Setting::HubId(id) => self.head.hub_id = id,
             Setting::LeaseLimit(limit) => self.head.lease_limit = limit,
         }
@@ -338,6 +352,7 @@ impl Tenant {
         self.producers.save(&self.table);
         self.ids.save(&self.table);
         self.cursors.save(&self.table);
+        self.head.run.iter_mut().for_each(|run| run.last_alive = clock::now().wall);
         self.table.put(keys::TENANT, Some(self.head.encode_to_vec()));
     }
 }

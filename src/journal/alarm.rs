@@ -40,8 +40,10 @@ impl Alarm {
 
 /// What happens to a notice raises no alarm, or notices would breed.
 pub fn is_notice(identity: Identity) -> bool {
-    static NAMES: LazyLock<[u64; 6]> =
-        LazyLock::new(|| Alarm::ALL.map(|alarm| name_hash(NOTICE_PUBLISHER, alarm.name())));
+    static NAMES: LazyLock<Vec<u64>> = LazyLock::new(|| {
+        let names = Alarm::ALL.into_iter().map(Alarm::name).chain(["tombstone"]);
+        names.map(|name| name_hash(NOTICE_PUBLISHER, name)).collect()
+    });
     NAMES.contains(&identity.name)
 }
 

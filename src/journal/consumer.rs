@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::{Ended, Journal, Millis, NEVER, Now, Rules, entry::shortened, schedule::Claim};
+use changehub::proto::Operation;
+
+use super::{Ended, Journal, Millis, NEVER, Now, Rules, Tally, entry::shortened, schedule::Claim};
 use crate::event::Identity;
 
 /// The most streams of one subscriber.
@@ -41,6 +43,7 @@ pub struct Lease {
     pub id: u64,
     pub claim: Claim,
     pub identity: Identity,
+    pub operation: Operation,
     pub size: u32,
     /// On a stream, only the oldest lease has one.
     pub deadline: Millis,
@@ -102,6 +105,8 @@ pub struct Consumer {
     /// The next event did not fit its window, and no lease has ended since.
     pub crammed: bool,
     pub ended: Option<Ended>,
+    pub tally: Tally,
+    pub latest_failure: Option<String>,
 }
 
 impl Consumer {
@@ -121,6 +126,8 @@ impl Consumer {
             idle: false,
             crammed: false,
             ended: None,
+            tally: Tally::default(),
+            latest_failure: None,
         }
     }
 

@@ -229,6 +229,7 @@ impl Journal {
                 id: handout.lease,
                 claim,
                 identity: handout.event.identity,
+                operation: handout.view.operation(handout.event.operation),
                 size,
                 deadline,
                 live: true,

@@ -21,6 +21,7 @@ mod runs;
 mod schedule;
 mod settle;
 mod status;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -53,6 +54,7 @@ pub use self::{
     push::Fault,
     rules::{Ordering, Rules, millis},
     settle::Blame,
+    tally::Tally,
 };
 use crate::event::Identity;
 
@@ -76,6 +78,7 @@ pub struct Now {
 pub struct Stored {
     pub body: Bytes,
     pub identity: Identity,
+    pub operation: changehub::proto::Operation,
     pub accepted_nanos: u64,
     pub expires: Option<Millis>,
 }

@@ -58,7 +58,7 @@ impl Journal {
         }
         if !acknowledged.is_empty() {
             self.backoff.recover(now);
-            self.finish_acknowledged(&acknowledged, now);
+            self.finish_acknowledged(id, &acknowledged, now);
         }
         if !whole {
             self.end_leases(id, |lease| ordered || leases.binary_search(&lease.id).is_ok());

@@ -72,7 +72,7 @@ impl Journal {
         if !acknowledged.is_empty() {
             consumer.backoff.recover(now);
             self.backoff.recover(now);
-            self.finish_acknowledged(&acknowledged, now);
+            self.finish_acknowledged(id, &acknowledged, now);
         }
 
         for (lease, failure, blame) in failed {
@@ -87,7 +87,9 @@ impl Journal {
         ignored
     }
 
-    pub(super) fn finish_acknowledged(&mut self, leases: &[Lease], now: Now) {
+    pub(super) fn finish_acknowledged(&mut self, id: ConsumerId, leases: &[Lease], now: Now) {
+        let tally = &mut self.consumer(id).tally;
+        leases.iter().for_each(|lease| tally.count(lease.operation));
         // Only an operator's job takes entries from under their leases.
         let checked = self.in_operation;
         for run in leases.chunk_by(|lease, next| !checked && lease.claim.offset + 1 == next.claim.offset) {
@@ -127,6 +129,9 @@ impl Journal {
             return self.schedule.finish(claim);
         }
         let reason = if reason.is_empty() { "the consumer gave no reason" } else { shortened(reason) };
+        let consumer = self.consumer(id);
+        consumer.tally.errors += 1;
+        consumer.latest_failure = Some(reason.to_owned());
         if matches!(blame, Blame::Unavailable | Blame::Doubted) {
             let rules = self.rules.clone();
             let backoff = if self.shares_backoff(id) { &mut self.backoff } else { &mut self.consumer(id).backoff };

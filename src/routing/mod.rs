@@ -59,6 +59,9 @@ pub struct PreparedEvent {
     /// At most 10,000 years.
     pub ttl: Option<Duration>,
     pub memory: bool,
+    pub operation: changehub::proto::Operation,
+    /// Its spec's switch.
+    pub tombstones: Option<bool>,
 }
 
 #[derive(Clone, Debug)]

@@ -82,6 +82,8 @@ impl Spec {
             identity,
             id: event.id_hash(),
             ttl: event.ttl.or(self.ttl),
+            operation: event.operation,
+            tombstones: self.settings.tombstones,
             memory: self.settings.persistence == i32::from(Persistence::Memory),
         })
     }

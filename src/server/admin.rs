@@ -76,8 +76,8 @@ impl AdminService for Arc<Hub> {
         count(self, order(Action::Replay, subscriber, filter, force)).await
     }
 
-    async fn list_tombstones(&self, _: Request<ListTombstonesRequest>) -> Answer<ListTombstonesResponse> {
-        Err(Status::unimplemented("tombstones are being built"))
+    async fn list_tombstones(&self, request: Request<ListTombstonesRequest>) -> Answer<ListTombstonesResponse> {
+        self.tombstones(request.into_inner()).await.map(Response::new)
     }
 
     async fn put_event_spec(&self, request: Request<PutEventSpecRequest>) -> Answer<EventSpec> {

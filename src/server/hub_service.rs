@@ -12,8 +12,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::stubs::hub_service_server::HubService;
 use crate::{
-    hub::{Batch, Hub, Publication, Session, Tailed},
-    journal::Ordering,
+    hub::{Batch, Hub, Publication, Run, Session, Tailed},
+    journal::{Ordering, Tally},
 };
 
 /// The most requests of one stream that are accepted and not yet answered.
@@ -55,6 +55,10 @@ where
     Response::new(ReceiverStream::new(receiver))
 }
 
+fn peer<T>(request: &Request<T>) -> String {
+    request.remote_addr().map(|address| address.to_string()).unwrap_or_default()
+}
+
 async fn until_stopped(hub: &Hub, work: impl Future<Output = Result<(), Status>>) -> Result<(), Status> {
     tokio::select! {
         biased;
@@ -76,6 +80,7 @@ impl HubService for Arc<Hub> {
         &self,
         request: Request<Streaming<Publication>>,
     ) -> Result<Response<Self::PublishStreamStream>, Status> {
+        let run = Run::of_publisher(self, &peer(&request));
         let (hub, mut requests) = (self.clone(), request.into_inner());
         Ok(respond(64, async move |responder| {
             let (unanswered, mut answerable) = mpsc::channel(UNANSWERED_REQUESTS);
@@ -84,7 +89,12 @@ impl HubService for Arc<Hub> {
                 while let Ok(room) = unanswered.reserve().await
                     && let Some(request) = requests.message().await?
                 {
-                    room.send(hub.accept(request).await?);
+                    run.name(|| request.publisher());
+                    let accepted = hub.accept(request).await.inspect_err(|_| run.add((Tally::of_error(), None)))?;
+                    run.add((accepted.tally, None));
+                    room.send(accepted);
+                    // Consumers get their turn, and so are served from memory.
+                    tokio::task::yield_now().await;
                 }
                 Ok(())
             });
@@ -96,7 +106,9 @@ impl HubService for Arc<Hub> {
                 Ok(())
             };
             let (answered, accepted) = tokio::join!(answer, accept);
-            accepted.and(answered)
+            let outcome = accepted.and(answered);
+            run.end_with(&outcome);
+            outcome
         }))
     }
 
@@ -142,7 +154,7 @@ impl HubService for Arc<Hub> {
         &self,
         request: Request<Streaming<SubscribeRequest>>,
     ) -> Result<Response<Self::SubscribeStream>, Status> {
-        let peer = request.remote_addr().map(|address| address.to_string()).unwrap_or_default();
+        let peer = peer(&request);
         let (hub, mut requests) = (self.clone(), request.into_inner());
         let first = tokio::select! {
             first = requests.message() => first?,
@@ -154,7 +166,7 @@ impl HubService for Arc<Hub> {
         let session = hub.attach(attach, peer).await?;
         let (ordering, deadline) = (session.rules.ordering, session.rules.ack_deadline);
         let mut response = respond(1, async move |responder| {
-            until_stopped(&hub, async {
+            let outcome = until_stopped(&hub, async {
                 responder.send(async { Ok(Batch::default()) }).await?;
                 let deliver = async {
                     loop {
@@ -167,7 +179,9 @@ impl HubService for Arc<Hub> {
                     failed = deliver => failed,
                 }
             })
-            .await?;
+            .await;
+            session.run.end_with(&outcome);
+            outcome?;
             session.close().await
         });
         let ordering = match ordering {

@@ -1,7 +1,7 @@
 //! The messages that carry events, read and written by hand so that an event stays the bytes that arrived.
 
 use bytes::{BufMut, Bytes};
-use prost::encoding::{self, DecodeContext, decode_key, encoded_len_varint};
+use prost::encoding::{self, DecodeContext, decode_key};
 use tonic::{Status, codec::EncodeBuf};
 
 use super::codec::{Incoming, Outgoing, not_protobuf};
@@ -46,52 +46,50 @@ impl Incoming for Publication {
     }
 }
 
-/// Writes the field `deliveries = 1`.
-fn put_deliveries(deliveries: &[Delivery], out: &mut EncodeBuf) {
+/// Writes a response that has `deliveries = 1`, and `number` as its field 2.
+fn put_deliveries(deliveries: &[Delivery], number: u64, out: &mut EncodeBuf) {
     out.reserve(deliveries.iter().map(|delivery| delivery.event.len() + DELIVERY_OVERHEAD).sum());
-    let mut head = Vec::new();
+    let (mut head, mut start) = (Vec::with_capacity(DELIVERY_OVERHEAD), Vec::with_capacity(DELIVERY_OVERHEAD));
+    put_number(2, number, &mut start);
     for delivery in deliveries {
-        head.clear();
         delivery.put_head(&mut head);
-        put_length(1, head.len() + delivery.event.len(), out);
-        out.put_slice(&head);
+        put_length(1, head.len() + delivery.event.len(), &mut start);
+        start.append(&mut head);
+        out.put_slice(&start);
         out.put_slice(&delivery.event);
+        start.clear();
     }
+    out.put_slice(&start);
 }
 
 /// A `SubscribeResponse`, or without `rewound` a `PullResponse`.
 impl Outgoing for Batch {
     fn write(self, out: &mut EncodeBuf) {
-        put_deliveries(&self.deliveries, out);
-        put_number(2, self.rewound.into(), out);
+        put_deliveries(&self.deliveries, self.rewound.into(), out);
     }
 }
 
 /// A `TailResponse`.
 impl Outgoing for Tailed {
     fn write(self, out: &mut EncodeBuf) {
-        put_deliveries(&self.deliveries, out);
-        put_number(2, self.skipped, out);
+        put_deliveries(&self.deliveries, self.skipped, out);
     }
 }
 
 /// A `SearchJournalResponse`.
 impl Outgoing for Page {
     fn write(self, out: &mut EncodeBuf) {
-        let mut head = Vec::new();
         for JournalEntry { delivery, state, failure } in self.entries {
-            let mut rest = Vec::new();
-            put_number(2, state as u64, &mut rest);
+            let (mut head, mut entry, mut start) = (Vec::new(), Vec::new(), Vec::new());
+            put_number(2, state as u64, &mut entry);
             if let Some((reason, time)) = failure {
-                encoding::string::encode(3, &reason, &mut rest);
-                encoding::message::encode(4, &time, &mut rest);
+                encoding::string::encode(3, &reason, &mut entry);
+                encoding::message::encode(4, &time, &mut entry);
             }
-            head.clear();
             delivery.put_head(&mut head);
-            let length = head.len() + delivery.event.len();
-            put_length(1, 1 + encoded_len_varint(length as u64) + length + rest.len(), out);
-            put_length(1, length, out);
-            [&head[..], &delivery.event, &rest].into_iter().for_each(|part| out.put_slice(part));
+            put_length(1, head.len() + delivery.event.len(), &mut entry);
+            put_length(1, entry.len() + head.len() + delivery.event.len(), &mut start);
+            [&start[..], &entry, &head, &delivery.event].into_iter().for_each(|part| out.put_slice(part));
         }
         encoding::string::encode(2, &self.next_page_token, out);
     }

@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, Bytes};
+use changehub::proto::Operation;
 use prost::encoding::{decode_varint, encode_varint};
 
 use crate::event::{Identity, Scope};
@@ -19,13 +20,24 @@ const KEY: u8 = 2;
 const OLD_KEY: u8 = 4;
 const TRUNCATE: u8 = 8;
 const TTL: u8 = 16;
+/// The next two bits are the operation, if it is one of the first three.
+const OPERATION_SHIFT: u8 = 5;
+const OPERATIONS: [Operation; 4] = [Operation::Unspecified, Operation::Create, Operation::Update, Operation::Delete];
+
+/// What is stored beside an event's body, so that nobody has to look into that.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub struct Facts {
+    pub identity: Identity,
+    pub ttl_millis: Option<u64>,
+    /// Unspecified unless it is a create, update or delete.
+    pub operation: Operation,
+}
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub struct Item {
     /// Its place in the request.
     pub index: u32,
-    pub identity: Identity,
-    pub ttl_millis: Option<u64>,
+    pub facts: Facts,
     start: u32,
     pub size: u32,
 }
@@ -42,14 +54,18 @@ impl Draft {
         Block { first_sequence, accepted_nanos, data: self.data.into(), items: self.items }
     }
 
-    fn push(&mut self, index: u32, identity: Identity, ttl_millis: Option<u64>, body: &[u8]) {
+    fn push(&mut self, index: u32, mut facts: Facts, body: &[u8]) {
+        let operation = OPERATIONS.iter().position(|&known| known == facts.operation).unwrap_or(0);
+        facts.operation = OPERATIONS[operation];
+        let Facts { identity, ttl_millis, .. } = facts;
         let last = self.items.last();
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
-        let flags = flag(last.is_none_or(|last| last.identity.name != identity.name), NEW_NAME)
+        let flags = flag(last.is_none_or(|last| last.facts.identity.name != identity.name), NEW_NAME)
             | flag(identity.scope == Scope::Record, KEY)
             | flag(identity.old_key != identity.key, OLD_KEY)
             | flag(identity.scope == Scope::Truncate, TRUNCATE)
-            | flag(ttl_millis.is_some(), TTL);
+            | flag(ttl_millis.is_some(), TTL)
+            | (operation as u8) << OPERATION_SHIFT;
         let data = &mut self.data;
         encode_varint((index - last.map_or(0, |last| last.index + 1)).into(), data);
         data.push(flags);
@@ -62,7 +78,7 @@ impl Draft {
             encode_varint(ttl, data);
         }
         encode_varint(body.len() as u64, data);
-        self.items.push(Item { index, identity, ttl_millis, start: data.len() as u32, size: body.len() as u32 });
+        self.items.push(Item { index, facts, start: data.len() as u32, size: body.len() as u32 });
         data.extend_from_slice(body);
     }
 }
@@ -80,7 +96,7 @@ impl Drafter {
     }
 
     /// Indexes must rise.
-    pub fn push(&mut self, index: u32, identity: Identity, ttl_millis: Option<u64>, body: &[u8]) {
+    pub fn push(&mut self, index: u32, facts: Facts, body: &[u8]) {
         let needed = body.len() + MOST_ITEM_OVERHEAD;
         if self.drafts.last().is_none_or(|draft| draft.data.len() + needed > BLOCK_BYTES) {
             let data = Vec::with_capacity(self.bytes_left.min(BLOCK_BYTES).max(needed));
@@ -88,7 +104,7 @@ impl Drafter {
         }
         self.bytes_left = self.bytes_left.saturating_sub(needed);
         if let Some(draft) = self.drafts.last_mut() {
-            draft.push(index, identity, ttl_millis, body);
+            draft.push(index, facts, body);
         }
     }
 
@@ -136,7 +152,7 @@ impl Block {
     pub fn only(&self, wanted: impl Fn(u64) -> bool) -> Option<Self> {
         let mut draft = Draft::default();
         for item in self.items.iter().filter(|item| wanted(self.sequence_of(item))) {
-            draft.push(item.index, item.identity, item.ttl_millis, &self.body(item));
+            draft.push(item.index, item.facts, &self.body(item));
         }
         (!draft.items.is_empty()).then(|| draft.place(self.first_sequence, self.accepted_nanos))
     }
@@ -171,7 +187,9 @@ impl Block {
             let size = u32::try_from(decode_varint(&mut rest).ok()?).ok()?;
             let start = (data.len() - rest.len()) as u32;
             rest = rest.get(size as usize..)?;
-            items.push(Item { index, identity: Identity { name, key, old_key, scope }, ttl_millis, start, size });
+            let operation = OPERATIONS[usize::from(flags >> OPERATION_SHIFT & 3)];
+            let facts = Facts { identity: Identity { name, key, old_key, scope }, ttl_millis, operation };
+            items.push(Item { index, facts, start, size });
             index += 1;
         }
         (!items.is_empty()).then_some(Self { first_sequence, accepted_nanos, data, items })
@@ -196,10 +214,12 @@ mod tests {
                     _ => Identity { name, key, old_key, scope: Scope::Record },
                 };
                 let size = if random.u8(..100) == 0 { BLOCK_BYTES + 1 } else { random.usize(..3000) };
-                events.push((index, identity, random.bool().then(|| random.u64(..)), vec![index as u8; size]));
+                let (ttl_millis, operation) =
+                    (random.bool().then(|| random.u64(..)), random.choice(OPERATIONS).unwrap());
+                events.push((index, Facts { identity, ttl_millis, operation }, vec![index as u8; size]));
             }
-            let mut drafter = Drafter::for_events(events.iter().map(|event| event.3.len()));
-            events.iter().for_each(|event| drafter.push(event.0, event.1, event.2, &event.3));
+            let mut drafter = Drafter::for_events(events.iter().map(|event| event.2.len()));
+            events.iter().for_each(|event| drafter.push(event.0, event.1, &event.2));
 
             let mut read = Vec::new();
             for block in drafter.finish().into_iter().map(|draft| draft.place(1000, 77)) {
@@ -207,9 +227,7 @@ mod tests {
                 let decoded = Block::decode([&start[..], &data].concat().into()).unwrap();
                 assert_eq!(decoded, block, "seed {seed}");
                 let items = decoded.sequences().filter_map(|sequence| decoded.find(sequence));
-                read.extend(
-                    items.map(|item| (item.index, item.identity, item.ttl_millis, decoded.body(item).to_vec())),
-                );
+                read.extend(items.map(|item| (item.index, item.facts, decoded.body(item).to_vec())));
             }
             assert!(read == events, "seed {seed}");
         }

@@ -8,7 +8,7 @@ mod cache;
 mod embedded;
 
 pub use self::{
-    block::{Block, Draft, Drafter, Item},
+    block::{Block, Draft, Drafter, Facts, Item},
     cache::Loaded,
     embedded::{Key, Room, Sealed, Store, Table},
 };

@@ -19,5 +19,6 @@ mod publishing;
 mod selecting;
 mod serving;
 mod support;
+mod tombstones;
 mod watching;
 mod wire;

@@ -72,7 +72,7 @@ async fn a_slow_tail_holds_up_nobody_and_is_told_how_many_it_skipped() {
 #[tokio::test]
 async fn interest_is_told_now_and_on_every_change() {
     use Operation::{Create, Delete};
-    let hub = Hub::start();
+    let hub = Hub::start_with(&["--no-tombstones", "program"]);
     let wants = |name: &str, publisher, operation: Operation| {
         let operations = vec![operation.into()];
         let subscriptions = vec![proto::Subscription { operations, ..subscription(publisher, "orders") }];

@@ -53,7 +53,7 @@ pub async fn run(args: &Args, client: &Client, subscribers: &[String], template:
     for (name, tally) in subscribers.iter().zip(&tallies) {
         for _ in 0..args.consumers {
             let consumer = args.connection.client().await?.consumer(name).name("bench").give_up_after(PATIENCE);
-            attached.push((name.clone(), consumer.attach().await?, tally.clone()));
+            attached.push((name.clone(), consumer.max_in_flight(WINDOW).attach().await?, tally.clone()));
         }
     }
 

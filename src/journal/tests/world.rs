@@ -146,9 +146,10 @@ impl World {
         for Arrival { index, size, identity, ttl, .. } in arrivals.clone() {
             self.last_sequence = first_sequence + u64::from(index);
             let (body, expires) = (Bytes::from(vec![0; size as usize]), ttl.map(|ttl| wall + ttl));
-            self.log
-                .events
-                .insert(self.last_sequence, Stored { body, identity, accepted_nanos: wall * 1_000_000, expires });
+            self.log.events.insert(
+                self.last_sequence,
+                Stored { body, identity, operation: Default::default(), accepted_nanos: wall * 1_000_000, expires },
+            );
         }
         let first = self.journal.append(&share, first_sequence, wall);
         self.journal.screen(first, arrivals, &[], &mut 3, self.now);

@@ -31,7 +31,7 @@ use super::{Block, Loaded, Ticket, Timing, cache::Cache};
 use crate::{fatal::Locking, limits::MIB};
 
 /// Publishers wait while this much is on its way to the disk.
-const UNWRITTEN_BYTES: usize = 32 * MIB;
+const UNWRITTEN_BYTES: usize = 16 * MIB;
 
 /// A share of the bound on what is on its way to the disk. The writer gives it back.
 pub struct Room(#[expect(dead_code, reason = "it is held for its drop")] OwnedSemaphorePermit);

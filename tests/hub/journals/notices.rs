@@ -5,7 +5,7 @@ use super::*;
 const ALARMS: &str = "alarms";
 
 async fn hub_with_alarms(watched: Subscriber) -> Hub {
-    let hub = hub_with(watched).await;
+    let hub = hub_with(Subscriber { tombstones: Some(false), ..watched }).await;
     hub.create(Subscriber { subscriptions: vec![subscription("changehub", "*")], ..subscriber(ALARMS) }).await;
     hub
 }
