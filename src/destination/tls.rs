@@ -66,7 +66,10 @@ impl Tls {
     }
 
     fn config_trusting(&self, authorities: Arc<RootCertStore>) -> Result<ClientConfig, String> {
-        let builder = ClientConfig::builder().with_root_certificates(authorities);
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+        let builder = builder.with_root_certificates(authorities);
         match &self.identity {
             None => Ok(builder.with_no_client_auth()),
             Some((chain, key)) => builder.with_client_auth_cert(chain.clone(), key.clone_key()).map_err(|error| {

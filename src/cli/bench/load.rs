@@ -19,6 +19,9 @@ use super::{
     template::Template,
 };
 
+/// Of each consumer. NATS has the same in the comparison.
+const WINDOW: u32 = 16_000;
+
 const DEFAULT_EVENTS: u64 = 1_000_000;
 /// Events that share one reading of the clock, when there is no rate.
 const STAMPED_BYTES: usize = 64 << 10;
