@@ -137,7 +137,9 @@ impl Tombstones {
             return Vec::new();
         }
         self.next_notice = steady + NOTICE_EVERY;
-        std::mem::take(&mut self.unnoticed).into_values().collect()
+        let mut latest: Vec<_> = std::mem::take(&mut self.unnoticed).into_values().collect();
+        latest.sort_by_key(|(tombstone, _)| tombstone.id.parse::<u64>().ok());
+        latest
     }
 
     pub fn forget_unnoticed(&mut self) {
