@@ -4,43 +4,52 @@ import { readEvent, readTimestamp } from "./wire/decode.js";
 import { DELIVERY } from "./wire/keys.js";
 import { Reader } from "./wire/reader.js";
 
-const UNKNOWN_TIME = new Timestamp(0);
-
 /** An event in a subscriber's journal. A repeat has the same `journal`, `offset` and `requeues`. */
 export class Delivery {
-  /** Its place in this subscriber's journal, from 1. */
-  readonly offset: bigint = 0n;
-  /** Its place among all of the tenant's events. */
-  readonly sequence: bigint = 0n;
   /** 1, plus its failures so far. */
   readonly attempt: number = 0;
-  readonly acceptTime: Timestamp = UNKNOWN_TIME;
-  /** Names the journal. It changes when the subscriber is made anew, since offsets then start again. */
-  readonly journal: bigint = 0n;
   /** How often an operator has put it back, by a redrive or a replay. */
   readonly requeues: number = 0;
   /** @internal */
-  readonly lease: bigint = 0n;
+  readonly lease: number | bigint = 0;
+  // Bigints are slow to make, so the rest is decoded when it is asked for.
+  readonly #whole: Reader;
   readonly #encoded: Reader;
   #event: HubEvent | undefined;
 
   /** @internal */
-  constructor({ buffer, at, end }: Reader) {
-    const input = new Reader(buffer, at, end);
+  constructor(whole: Reader) {
     let encoded;
-    while (input.at < input.end) {
+    for (const input = whole.copy(); input.at < input.end;) {
       const key = input.uint32();
-      if (key === DELIVERY.offset) this.offset = input.uint64();
-      else if (key === DELIVERY.sequence) this.sequence = input.uint64();
-      else if (key === DELIVERY.event) encoded = input.nested();
+      if (key === DELIVERY.event) encoded = input.nested();
       else if (key === DELIVERY.attempt) this.attempt = input.uint32();
-      else if (key === DELIVERY.acceptTime) this.acceptTime = readTimestamp(input);
-      else if (key === DELIVERY.lease) this.lease = input.uint64();
-      else if (key === DELIVERY.journal) this.journal = input.fixed64();
+      else if (key === DELIVERY.lease) this.lease = input.varint();
       else if (key === DELIVERY.requeues) this.requeues = input.uint32();
       else input.skip(key);
     }
+    this.#whole = whole;
     this.#encoded = encoded ?? new Reader(Buffer.alloc(0));
+  }
+
+  /** Its place in this subscriber's journal, from 1. */
+  get offset(): bigint {
+    return this.#find(DELIVERY.offset)?.uint64() ?? 0n;
+  }
+
+  /** Its place among all of the tenant's events. */
+  get sequence(): bigint {
+    return this.#find(DELIVERY.sequence)?.uint64() ?? 0n;
+  }
+
+  /** Names the journal. It changes when the subscriber is made anew, since offsets then start again. */
+  get journal(): bigint {
+    return this.#find(DELIVERY.journal)?.fixed64() ?? 0n;
+  }
+
+  get acceptTime(): Timestamp {
+    const input = this.#find(DELIVERY.acceptTime);
+    return input ? readTimestamp(input) : new Timestamp(0);
   }
 
   /** Decoded when it is first read. */
@@ -57,5 +66,14 @@ export class Delivery {
   [Symbol.for("nodejs.util.inspect.custom")](): object {
     const { offset, sequence, attempt, acceptTime, journal, requeues, event } = this;
     return { offset, sequence, attempt, acceptTime, journal, requeues, event };
+  }
+
+  #find(wanted: number): Reader | undefined {
+    for (const input = this.#whole.copy(); input.at < input.end;) {
+      const key = input.uint32();
+      if (key === wanted) return input;
+      input.skip(key);
+    }
+    return undefined;
   }
 }

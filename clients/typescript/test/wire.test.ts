@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { OPERATIONS } from "../src/event.js";
+import { Delivery } from "../src/delivery.js";
 import * as proto from "../src/gen/index.js";
 import { Decimal, type Fields, type HubEvent, Json, type NewEvent, Timestamp, type Value } from "../src/index.js";
 import { readEvent } from "../src/wire/decode.js";
@@ -147,4 +148,24 @@ test("what cannot be sent exactly is refused, and leaves nothing behind", () => 
     assert.throws(() => writeEvent(out, { ...order(2), ...parts } as NewEvent), { name: "TypeError", message });
     assert.deepEqual(out.take(), encode(order(1)));
   }
+});
+
+test("a delivery's numbers keep all 64 bits", () => {
+  const numbers = {
+    offset: 2n ** 53n + 1n,
+    sequence: 2n ** 64n - 1n,
+    journal: 2n ** 63n + 5n,
+    lease: 2n ** 60n + 1n,
+    attempt: 3,
+    requeues: 2,
+  };
+  const bytes = toBinary(
+    proto.DeliverySchema,
+    create(proto.DeliverySchema, { ...numbers, acceptTime: { seconds: 9n, nanos: 8 } }),
+  );
+  const { offset, sequence, journal, lease, attempt, requeues, acceptTime } = new Delivery(
+    new Reader(Buffer.from(bytes)),
+  );
+  assert.deepEqual({ offset, sequence, journal, lease, attempt, requeues }, numbers);
+  assert.deepEqual(acceptTime, new Timestamp(9, 8));
 });

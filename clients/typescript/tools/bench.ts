@@ -9,7 +9,7 @@ import { connect as connectNats } from "@nats-io/transport-node";
 import { connect, Decimal } from "changehub";
 
 const WARM_UP_EVENTS = 20_000;
-const WINDOW = 4096;
+const UNACKNOWLEDGED = 16_384;
 
 interface System {
   publish(events: number): Promise<void>;
@@ -52,7 +52,7 @@ async function openHub(address: string, name: string): Promise<System> {
       assert.equal((await publisher.close()).routed, events);
     },
     async consume(events) {
-      const consumer = await client.consumer(name, { maxInFlight: WINDOW });
+      const consumer = await client.consumer(name, { maxInFlight: UNACKNOWLEDGED });
       let next = 0;
       for await (const { event } of consumer) {
         assert.equal(Number(event.after.ID), next);
@@ -73,7 +73,7 @@ async function openNats(url: string, name: string): Promise<System> {
   const manager = await jetstreamManager(connection);
   const storage = { storage: StorageType.File, persist_mode: PersistMode.Async, allow_batched: true };
   await manager.streams.add({ name, subjects: [name], ...storage });
-  await manager.consumers.add(name, { durable_name: name, ack_policy: AckPolicy.All, max_ack_pending: 4 * WINDOW });
+  await manager.consumers.add(name, { durable_name: name, ack_policy: AckPolicy.All, max_ack_pending: UNACKNOWLEDGED });
   const body = (id: number) => JSON.stringify(makeEvent(name, id, Number, String));
   return {
     async publish(events) {
@@ -85,7 +85,7 @@ async function openNats(url: string, name: string): Promise<System> {
     async consume(events) {
       const consumer = await jetstream(connection).consumers.get(name, name);
       let next = 0;
-      for await (const message of await consumer.consume({ max_messages: WINDOW })) {
+      for await (const message of await consumer.consume({ max_messages: 4096 })) {
         assert.equal(message.json<{ after: { ID: number } }>().after.ID, next);
         if (++next % 1000 === 0 || next === events) message.ack();
         if (next === events) break;

@@ -3,8 +3,9 @@ import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { type Connection, encode, type Stream } from "../connection.js";
 import { HubError } from "../errors.js";
 import { type Attach, HubService, type SettlementSchema, SubscribeRequestSchema } from "../gen/index.js";
-import { SUBSCRIBE_RESPONSE } from "../wire/keys.js";
+import { SETTLEMENT, SUBSCRIBE_REQUEST, SUBSCRIBE_RESPONSE } from "../wire/keys.js";
 import { Reader } from "../wire/reader.js";
+import { Writer } from "../wire/writer.js";
 import { type Failure, type Outcome, Received } from "./outcome.js";
 
 /** Keeps a settlement far below the hub's limit on a request. */
@@ -46,7 +47,8 @@ export class Session {
   /** How many of the next come from a batch that failed, and so are handed out one at a time. */
   #suspects = 0;
   #hand: Hand | undefined;
-  #acks: bigint[] = [];
+  #acks: (number | bigint)[] = [];
+  readonly #writer = new Writer();
   #extender: NodeJS.Timeout | undefined;
 
   constructor(connection: Connection, attach: Attach, maxExtensionMs: number, changed: () => void) {
@@ -97,7 +99,7 @@ export class Session {
       this.hasSettled = true;
       if (hand.isStale || this.#isDropping || this.end) continue;
       if (outcome === "ack") this.#ack(delivery.lease);
-      else this.#fail(delivery.lease, outcome);
+      else this.#fail(BigInt(delivery.lease), outcome);
     }
     if (!culpritIsUnknown || hand.isStale || this.#isDropping || this.end) return;
     this.#suspects = left.length;
@@ -128,7 +130,7 @@ export class Session {
       if (!hand || hand.isStale || hand.extendedMs >= this.#maxExtensionMs) return;
       hand.extendedMs += gapMs;
       // Only the oldest has a deadline running, but an operator may have removed the first ones.
-      this.#send({ extend: hand.deliveries.slice(0, LEASES_IN_A_SETTLEMENT).map(({ lease }) => lease) });
+      this.#send({ extend: hand.deliveries.slice(0, LEASES_IN_A_SETTLEMENT).map(({ lease }) => BigInt(lease)) });
     }, gapMs);
   }
 
@@ -165,7 +167,7 @@ export class Session {
   }
 
   /** All that is acknowledged in one turn of the event loop shares a settlement. */
-  #ack(lease: bigint): void {
+  #ack(lease: number | bigint): void {
     const waiting = this.#acks.push(lease);
     if (waiting === 1) setImmediate(() => this.#sendAcks());
     else if (waiting >= LEASES_IN_A_SETTLEMENT) this.#sendAcks();
@@ -183,8 +185,16 @@ export class Session {
   }
 
   #sendAcks(): void {
-    if (this.#acks.length > 0) this.#send({ ack: this.#acks });
-    this.#acks = [];
+    const leases = this.#acks.splice(0);
+    if (leases.length === 0 || this.end) return;
+    const out = this.#writer;
+    const start = out.begin(SUBSCRIBE_REQUEST.settle);
+    for (const lease of leases) {
+      if (typeof lease === "number") out.uint(SETTLEMENT.ack, lease);
+      else out.uint64(SETTLEMENT.ack, lease);
+    }
+    out.end(start);
+    this.#stream.write(out.take());
   }
 
   #send(settlement: MessageInitShape<typeof SettlementSchema>): void {

@@ -8,8 +8,25 @@ import { Reader } from "./reader.js";
 const SHORT_TEXT = 64;
 /** A slice of a string can keep the whole of it in memory, so only small events are sliced. */
 const SLICED_EVENT = 8192;
-/** Recent names, by a hash of their bytes. A string that has been a property's name before is a faster one. */
-const names = new Array<string>(4096).fill("");
+
+/** A string that has been a property's name before is a faster one, and names tend to come in the same order. */
+interface Name {
+  text: string;
+  /** The slot of the name that last came after this one. */
+  next: number;
+}
+
+/** Recent ASCII names, by a hash of their bytes. */
+const names = Array.from({ length: 4096 }, (): Name => ({ text: "", next: 0 }));
+let lastName = names[0] as Name;
+
+/** V8 gives a constructor's objects a fast layout, where `Object.create(null)` makes a hash table. */
+// eslint-disable-next-line @typescript-eslint/no-extraneous-class
+const Blank = class Fields {};
+
+function newRecord(): Fields {
+  return Object.setPrototypeOf(new Blank(), null) as Fields;
+}
 
 /** Cuts short ASCII texts from one string, which saves a call into Node's native code for each. */
 class EventReader extends Reader {
@@ -33,23 +50,33 @@ class EventReader extends Reader {
     const { buffer, at } = this;
     this.at = end;
     if (end - at > SHORT_TEXT) return buffer.toString("utf8", at, end);
-    let hash = 0;
-    for (let index = at; index < end; index++) hash = (hash * 31 + (buffer[index] as number)) & (names.length - 1);
-    const known = names[hash] as string;
-    let same = known.length === end - at;
-    for (let index = at; same && index < end; index++) same = known.charCodeAt(index - at) === buffer[index];
-    if (same) return known;
-    const name = buffer.toString("utf8", at, end);
-    // Only an ASCII name has the same codes as bytes.
-    if (name.length === end - at) names[hash] = name;
-    return name;
+    if (!spells(buffer, at, end, (names[lastName.next] as Name).text)) {
+      let slot = 0;
+      for (let index = at; index < end; index++) slot = (slot * 31 + (buffer[index] as number)) & (names.length - 1);
+      const name = names[slot] as Name;
+      if (!spells(buffer, at, end, name.text)) {
+        const text = buffer.toString("utf8", at, end);
+        // Only an ASCII name has the same codes as bytes.
+        if (text.length !== end - at) return text;
+        name.text = text;
+      }
+      lastName.next = slot;
+    }
+    lastName = names[lastName.next] as Name;
+    return lastName.text;
   }
+}
+
+function spells(buffer: Buffer, at: number, end: number, text: string): boolean {
+  if (text.length !== end - at) return false;
+  for (let index = 0; index < text.length; index++) if (text.charCodeAt(index) !== buffer[at + index]) return false;
+  return true;
 }
 
 /** Decodes an event. As protobuf has it, the last of a repeated scalar counts and repeated messages merge. */
 export function readEvent({ buffer, at, end }: Reader): HubEvent {
   const input = new EventReader(buffer, at, end);
-  const [before, after] = [Object.create(null) as Fields, Object.create(null) as Fields];
+  const [before, after] = [newRecord(), newRecord()];
   const event: HubEvent = { publisher: "", name: "", operation: "create", before, after, keyFields: [] };
   let operation = 0;
   let time: Time | undefined;

@@ -49,6 +49,8 @@ export const MAP_ENTRY = { key: sized(1), value: sized(2) };
 /** Timestamp and Duration. */
 export const TIME = { seconds: varint(1), nanos: varint(2) };
 export const PUBLISH_REQUEST = { events: sized(1) };
+export const SUBSCRIBE_REQUEST = { settle: sized(2) };
+export const SETTLEMENT = { ack: varint(1) };
 export const SUBSCRIBE_RESPONSE = { deliveries: sized(1), rewound: varint(2) };
 export const TAIL_RESPONSE = { deliveries: sized(1), skipped: varint(2) };
 export const SEARCH_RESPONSE = { entries: sized(1), nextPageToken: sized(2) };

@@ -6,6 +6,10 @@ export class Reader {
     readonly end = buffer.length,
   ) {}
 
+  copy(): Reader {
+    return new Reader(this.buffer, this.at, this.end);
+  }
+
   /** A varint's low 32 bits. */
   uint32(): number {
     const first = this.#byte();
