@@ -40,7 +40,6 @@ const HANDLERS: &[(&str, Constructor)] = &[("log", log::new)];
 
 const MOST_WORKERS: usize = 256;
 const LARGEST_BATCH: usize = 10_000;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the server's settings allow destinations.
 pub struct Environment {
@@ -89,7 +88,7 @@ impl Destination {
             }
             let habits = handler.habits();
             let batch = setup.number("batch", 1..=LARGEST_BATCH)?.unwrap_or(habits.batch);
-            let timeout = setup.duration("timeout")?.unwrap_or(DEFAULT_TIMEOUT);
+            let timeout = setup.timeout;
             let doubt = if habits.doubts_failures { Doubt::new(&mut setup)?.map(Mutex::new) } else { None };
             let workers = if setup.ordered { 1 } else { workers.unwrap_or(habits.workers) };
             let encoder = setup.finish()?;

@@ -9,6 +9,8 @@ use url::Url;
 use super::Environment;
 use crate::format::{Encoder, find_word, quoted};
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// Arguments or secrets, and the names that have been asked for.
 struct Named<'a> {
     what: &'static str,
@@ -58,6 +60,8 @@ pub struct Setup<'a> {
     pub ordered: bool,
     pub environment: Arc<Environment>,
     pub hub_id: u64,
+    /// For one call, whatever the handler does in it.
+    pub timeout: Duration,
     settings: &'a proto::Destination,
     arguments: Named<'a>,
     secrets: Named<'a>,
@@ -77,17 +81,20 @@ impl<'a> Setup<'a> {
         environment: Arc<Environment>,
         hub_id: u64,
     ) -> Result<Self, String> {
-        Ok(Self {
+        let mut this = Self {
             subscriber,
             url: parse_url(&settings.url)?,
             ordered: matches!(subscriber.ordering(), proto::Ordering::Unspecified | proto::Ordering::Ordered),
             environment,
             hub_id,
+            timeout: DEFAULT_TIMEOUT,
             settings,
             arguments: Named::new("argument", &settings.arguments),
             secrets: Named::new("secret", &settings.secrets),
             encoder: None,
-        })
+        };
+        this.timeout = this.duration("timeout")?.unwrap_or(this.timeout);
+        Ok(this)
     }
 
     /// The URL's host, which the server's settings must allow, and its port.
