@@ -2,11 +2,14 @@
 
 mod doubt;
 mod handler;
+mod http;
 mod log;
 mod network;
+mod opensearch;
 pub mod secrets;
 mod setup;
 mod tls;
+mod web;
 mod worker;
 
 use std::{
@@ -36,7 +39,13 @@ use crate::{
 type Constructor = fn(&mut Setup) -> Result<Box<dyn Handler>, String>;
 
 /// Each scheme, and what makes its handler.
-const HANDLERS: &[(&str, Constructor)] = &[("log", log::new)];
+const HANDLERS: &[(&str, Constructor)] = &[
+    ("http", http::new),
+    ("https", http::new),
+    ("log", log::new),
+    ("opensearch", opensearch::new),
+    ("opensearchs", opensearch::new),
+];
 
 const MOST_WORKERS: usize = 256;
 const LARGEST_BATCH: usize = 10_000;

@@ -6,3 +6,6 @@ mod support;
 
 mod common;
 mod frame;
+mod http;
+mod opensearch;
+mod web;

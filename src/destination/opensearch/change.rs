@@ -1,0 +1,140 @@
+//! What an event does to an index.
+
+use std::collections::BTreeMap;
+
+use changehub::proto::Operation;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::index::IndexName;
+use crate::{
+    event::{Side, Skimmed, Sorted, ValueRef},
+    format::json_text,
+};
+
+/// OpenSearch refuses a whole request for one longer id.
+const ID_BYTES: usize = 512;
+
+/// A stored document's fields, with the digits that they were written with.
+pub type Document = BTreeMap<String, Box<RawValue>>;
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+pub struct Address {
+    #[serde(rename = "_index")]
+    index: String,
+    #[serde(rename = "_id")]
+    id: String,
+}
+
+pub enum Change<'a> {
+    Write {
+        address: Address,
+        record: Record<'a>,
+        is_update: bool,
+        moved_from: Option<Address>,
+    },
+    Delete(Address),
+    Truncate(String),
+    /// The event is not about a record.
+    Nothing,
+    Impossible(String),
+}
+
+impl<'a> Change<'a> {
+    pub fn new(event: &'a [u8], index: &IndexName) -> Self {
+        let event = Skimmed::read_allowing_notices(event).map_err(|invalid| invalid.cause);
+        event.and_then(|event| Self::of(&event, index)).unwrap_or_else(Self::Impossible)
+    }
+
+    fn of(event: &Skimmed<'a>, index: &IndexName) -> Result<Self, String> {
+        use Operation::{Create, Delete, Load, Truncate, Update};
+        if !matches!(event.operation, Create | Load | Update | Delete | Truncate) {
+            return Ok(Self::Nothing);
+        }
+        let index = index.of(event.publisher, event.name)?;
+        if event.operation == Truncate {
+            return Ok(Self::Truncate(index));
+        }
+        let key_fields = event.envelope().key_fields;
+        let (old, new): (Vec<_>, Vec<_>) =
+            key_fields.iter().filter_map(|name| event.key_values(name.as_bytes())).unzip();
+        let (old_id, address) = (id(&old), Address { index, id: id(&new) });
+        if new.is_empty() {
+            return Err(
+                "the event has no key to name its document; publish it with key_fields, or set them in a spec".into()
+            );
+        }
+        let fits = |id: &String| (1..=ID_BYTES).contains(&id.len());
+        if !fits(&address.id) {
+            return Err(format!(
+                "the key has {} bytes, and a document's id must have 1 to {ID_BYTES}",
+                address.id.len()
+            ));
+        }
+        if event.operation == Delete {
+            return Ok(Self::Delete(address));
+        }
+        let mut fields = event.record(Side::After).laid_over(event.record(Side::Before));
+        if key_fields == ["_id"] {
+            // MongoDB's key. OpenSearch keeps that name for the id, which holds the same.
+            fields.0.retain(|field| field.name != b"_id");
+        }
+        let moved_from = Some(old_id).filter(|id| *id != address.id && fits(id));
+        let moved_from = moved_from.map(|id| Address { index: address.index.clone(), id });
+        Ok(Self::Write { address, record: Record(fields), is_update: event.operation == Update, moved_from })
+    }
+
+    pub fn touches(&self) -> impl Iterator<Item = &Address> {
+        let addresses = match self {
+            Self::Write { address, moved_from, .. } => [Some(address), moved_from.as_ref()],
+            Self::Delete(address) => [Some(address), None],
+            _ => [None; 2],
+        };
+        addresses.into_iter().flatten()
+    }
+
+    /// The first of these that exists has the fields that an update leaves out. The new key comes first: if it exists,
+    /// this is a repeat, and the old key may be another record's by now.
+    pub fn reads(&self) -> impl Iterator<Item = &Address> {
+        self.touches().filter(|_| matches!(self, Self::Write { is_update: true, .. }))
+    }
+}
+
+fn id(key: &[ValueRef]) -> String {
+    if let [only] = key {
+        return only.key_text().into_owned();
+    }
+    let parts: Vec<_> = key.iter().map(|value| value.key_text().replace('%', "%25").replace(',', "%2C")).collect();
+    parts.join(",")
+}
+
+pub struct Record<'a>(Sorted<'a>);
+
+impl Record<'_> {
+    /// Appends it as one line of JSON, with the fields of `base` that it lacks.
+    pub fn write_over(&self, base: Option<&Document>, out: &mut String) {
+        let start = out.len();
+        let mut member = |name: &str, json: &str| {
+            out.extend([if out.len() == start { "{" } else { "," }, &json_text(name), ":"]);
+            // In JSON, a line break can only be white space.
+            out.extend(json.split(['\n', '\r']));
+        };
+        for field in &self.0.0 {
+            member(&String::from_utf8_lossy(field.name), &json(field.value()));
+        }
+        for (name, value) in base.into_iter().flatten().filter(|(name, _)| self.0.find(name.as_bytes()).is_none()) {
+            member(name, value.get());
+        }
+        out.push_str(if out.len() == start { "{}" } else { "}" });
+    }
+}
+
+fn json(value: ValueRef) -> String {
+    match value {
+        ValueRef::Decimal(text) | ValueRef::Json(text) => text.into(),
+        ValueRef::Null | ValueRef::Bool(_) | ValueRef::Int(_) => value.key_text().into(),
+        ValueRef::Text(_) | ValueRef::Bytes(_) | ValueRef::Timestamp(_) => json_text(&value.key_text()),
+        ValueRef::Double(number) if number.is_finite() => serde_json::Value::from(number).to_string(),
+        ValueRef::Double(number) => json_text(&number.to_string().replace("inf", "Infinity")),
+    }
+}
