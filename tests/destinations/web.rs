@@ -154,8 +154,12 @@ pub fn dead_letters(hub: &Hub, name: &str) -> Vec<Value> {
     hub.cli(&["dead-letters", "list", name, "--json"]).ok().json()
 }
 
-/// All that an operator can read of a subscriber, with the hub's log. Stops the hub.
+/// All that an operator can read of a subscriber, with the hub's log and tombstones. Restarts the hub.
 pub async fn all_shown(hub: &mut Hub, name: &str) -> String {
     let (subscriber, dead) = (hub.get(name).await, dead_letters(hub, name));
-    format!("{subscriber:?} {dead:?} {}", hub.stop().stderr)
+    let log = hub.stop().stderr;
+    hub.restart();
+    let tombstones = hub.cli(&["tombstones", "--json"]).ok().stdout;
+    assert!(tombstones.contains(name), "{tombstones}");
+    format!("{subscriber:?} {dead:?} {log} {tombstones}")
 }
