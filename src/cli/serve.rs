@@ -54,6 +54,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    // By default the allocator keeps what a burst has freed for four seconds.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     log.with_target(false).log_internal_errors(false).init();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use changehub::proto::{Event, Operation, Tombstone, Value, value::Kind};
 use prost::Message;
-use tonic::Code;
 
 use super::{Hub, behind::HELD_FOR, clock, tenant::Tenant, tombstones};
 use crate::{
@@ -35,9 +34,7 @@ impl Hub {
             subscriber.wake_if_stirred();
             Ok(outcome.map(|()| None)?)
         });
-        if let Err(status) = outcome.await
-            && status.code() == Code::DataLoss
-        {
+        if let Err(status) = outcome.await {
             self.note_unreadable(number, status);
         }
     }

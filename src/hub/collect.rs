@@ -28,6 +28,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(3);
 /// A segment is compacted once it has stopped emptying, or has been at it for long.
 const SETTLED_AFTER: Duration = Duration::from_secs(5);
 const COMPACT_AT_LEAST_AFTER: Duration = Duration::from_secs(60);
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 /// A segment from which events have left.
 #[derive(Clone, Copy)]
@@ -58,9 +59,7 @@ pub async fn run(hub: Arc<Hub>) {
         if let Err(error) = collector.checkpoint_if_due().await {
             fatal::stop(format_args!("{error:#}; mend the disk and start the hub again"));
         }
-        if let Err(error) = collector.collect().await {
-            tracing::error!("disk space could not be given back: {error:#}");
-        }
+        collector.collect().await;
     }
 }
 
@@ -144,13 +143,13 @@ impl Collector {
         Ok(())
     }
 
-    async fn collect(&mut self) -> Result<()> {
+    async fn collect(&mut self) {
         let freed = self.take_freed();
         self.freed |= !freed.is_empty();
         if freed.is_empty() && self.emptying.is_empty() && self.hub.store.sealed(self.next_segment).is_empty() {
-            return Ok(());
+            return;
         }
-        let (now, mut compacted) = (Instant::now(), false);
+        let (now, mut may_compact) = (Instant::now(), true);
         for segment in self.hub.store.sealed(0) {
             let number = segment.number;
             let touches = |range: &RangeInclusive<u64>| {
@@ -163,27 +162,45 @@ impl Collector {
                 self.next_segment = self.next_segment.max(number + 1);
             }
             let Some(emptying) = self.emptying.remove(&number) else { continue };
-            if !emptying.checked && !self.hub.needs(&segment) {
-                self.hub.make_edits_durable().await;
-                let reuse = self.written.1.elapsed() < IDLE_AFTER && !self.hub.disk_is_low.load(Relaxed);
-                self.hub.on_disk(move |store| store.remove(number, reuse)).await?;
-                continue;
-            }
-            // One a tick, since it reads the segment and checkpoints must not wait for long.
             let ripe = now - emptying.last > SETTLED_AFTER || now - emptying.since > COMPACT_AT_LEAST_AFTER;
-            if ripe
-                && !std::mem::replace(&mut compacted, true)
-                && let Some(needed) = self.hub.needed(&segment).await
-            {
-                if needed.len() != segment.events {
-                    self.hub.make_edits_durable().await;
-                    self.hub.on_disk(move |store| store.compact(number, |sequence| needed.contains(sequence))).await?;
+            let done = if !emptying.checked && !self.hub.needs(&segment) {
+                self.remove(number).await
+            } else if ripe && std::mem::take(&mut may_compact) {
+                // One a tick, since it reads the segment and checkpoints must not wait for long.
+                self.compact(&segment).await
+            } else {
+                Ok(false)
+            };
+            let emptying = match done {
+                Ok(true) => continue,
+                Ok(false) => emptying,
+                Err(error) => {
+                    tracing::error!("disk space could not be given back: {error:#}");
+                    Emptying { since: now + TRY_AGAIN_AFTER, last: now + TRY_AGAIN_AFTER, ..emptying }
                 }
-                continue;
-            }
+            };
             self.emptying.insert(number, Emptying { checked: true, ..emptying });
         }
-        Ok(())
+    }
+
+    async fn remove(&self, number: u64) -> Result<bool> {
+        self.hub.make_edits_durable().await;
+        let reuse = self.written.1.elapsed() < IDLE_AFTER && !self.hub.disk_is_low.load(Relaxed);
+        self.hub.on_disk(move |store| store.remove(number, reuse)).await.map(|()| true)
+    }
+
+    /// Returns false if it must be tried again.
+    async fn compact(&self, segment: &Sealed) -> Result<bool> {
+        let Some(needed) = self.hub.needed(segment).await else { return Ok(false) };
+        if needed.is_empty() {
+            return self.remove(segment.number).await;
+        }
+        if needed.len() != segment.events {
+            self.hub.make_edits_durable().await;
+            let number = segment.number;
+            self.hub.on_disk(move |store| store.compact(number, |sequence| needed.contains(sequence))).await?;
+        }
+        Ok(true)
     }
 
     /// The sequences that have left a journal, as rising ranges that do not overlap.

@@ -257,9 +257,10 @@ impl Hub {
         }
     }
 
-    /// Logs it and shows it in `problem`.
+    /// Logs damage, and shows it in `problem`.
     pub(super) fn note_unreadable(&self, subscriber: u64, status: Status) -> Status {
-        if let Ok(subscriber) = self.lock().subscriber(subscriber)
+        if status.code() == tonic::Code::DataLoss
+            && let Ok(subscriber) = self.lock().subscriber(subscriber)
             && subscriber.unreadable.replace(status.message().to_owned()).is_none()
         {
             tracing::error!(subscriber = subscriber.settings.name, "{}", status.message());

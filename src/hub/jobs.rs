@@ -3,23 +3,27 @@
 //! A job stops its journals' delivery, checks what it would do, logs itself, and works in bounded steps. It goes on if
 //! its caller leaves, and the next start finishes it after a crash: a journal is never delivered from half a job.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use changehub::proto::{EntryFilter, EntryState};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::{
     Hub,
     changes::{Action, Job, Setting},
     clock,
     filter::Filter,
+    moving::Moving,
     reader::{Halt, Reader},
     tenant::{Tenant, deleted},
 };
-use crate::journal::{Events, Found, Journal, Load, OrderCheck, Ordering, State};
+use crate::journal::{Events, Found, Journal, OrderCheck, Ordering, State};
 
 /// The most entries that are looked at under the lock at a time.
 pub const STEP: usize = 1024;
+const CALLS_POLL: Duration = Duration::from_millis(10);
+/// After the log could not be read.
+const READ_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// What an operator asks for.
 pub struct Order {
@@ -73,24 +77,26 @@ impl Tenant {
     fn release_journals(&mut self, job: &Job, changed: bool) {
         for number in job.journals() {
             self.subscribers.entry(number).and_modify(|subscriber| {
+                subscriber.unreadable.take_if(|_| changed);
                 subscriber.journal.end_operation(changed, clock::now());
                 subscriber.wake_if_stirred();
             });
         }
     }
 
-    fn act(&mut self, job: &Job, found: &Found, reader: &mut Reader) -> Result<(), Halt> {
+    /// Returns whether it did.
+    fn act(&mut self, job: &Job, found: &Found, reader: &mut Reader) -> Result<bool, Halt> {
         match (job.action(), job.target) {
             (Action::Move, Some(target)) => {
                 let [Some(source), Some(target)] = self.subscribers.get_disjoint_mut([&job.subscriber, &target]) else {
                     return Err(deleted().into());
                 };
-                source.journal.move_to(&mut target.journal, found, &reader.get(found.sequence())?);
+                return Ok(source.journal.move_to(&mut target.journal, found, &reader.get(found.sequence())?));
             }
             (Action::Discard, _) => self.journal(job.subscriber)?.discard(found, reader)?,
             _ => self.journal(job.subscriber)?.requeue(found, job.force, reader)?,
         }
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -157,26 +163,41 @@ impl Hub {
     /// Checks the job and logs it.
     async fn begin(&self, job: &Job) -> Result<(), Status> {
         let filter = Filter::new(&job.filter)?;
-        let mut moving = Load::default();
-        match (job.action(), job.target) {
-            (Action::Move, Some(target)) => moving = self.check_move(job, target, &filter).await?,
-            (Action::Redrive | Action::Replay, _) if !job.force => self.check_order(job, &filter).await?,
-            _ => {}
+        // A call that ended after the job could undo it. Each has a timeout.
+        while self.lock().journal(job.subscriber)?.has_calls_out() {
+            self.check_running()?;
+            tokio::time::sleep(CALLS_POLL).await;
         }
-        let recalls = job.action() == Action::Replay && self.scan_until(job, &filter, |_, _, _| Ok(true)).await?;
-        let mut tenant = self.lock();
-        self.check_running()?;
-        let journal = tenant.journal(job.subscriber)?;
-        if recalls {
-            journal.recall();
+        // Settlements go on meanwhile, and what is acknowledged during a replay's check would escape it.
+        loop {
+            let acknowledged = self.lock().journal(job.subscriber)?.acknowledged();
+            let mut moving = Moving::default();
+            let checks_order = matches!(job.action(), Action::Redrive | Action::Replay) && !job.force;
+            if checks_order {
+                self.check_order(job, &filter).await?;
+            } else if job.target.is_some() {
+                moving = self.survey_move(job, &filter).await?;
+            }
+            let recalls = job.action() == Action::Replay && self.scan_until(job, &filter, |_, _, _| Ok(true)).await?;
+
+            let mut tenant = self.lock();
+            self.check_running()?;
+            let journal = tenant.journal(job.subscriber)?;
+            if recalls && checks_order && journal.acknowledged() != acknowledged {
+                continue;
+            }
+            if recalls {
+                journal.recall();
+            }
+            if let Some(target) = job.target {
+                moving.check(tenant.journal(target)?, job.force)?;
+                // Memory events are only looked for in the journals that they were routed to.
+                tenant.write_behind(&self.store, u64::MAX);
+                tenant.journal(target)?.reserve(moving.load.count);
+            }
+            tenant.set_with_edits(&self.store, Setting::BeginJob(Box::new(job.clone())), job.journals());
+            return Ok(());
         }
-        if let Some(target) = job.target {
-            // Memory events are only looked for in the journals that they were routed to.
-            tenant.write_behind(&self.store, u64::MAX);
-            tenant.journal(target)?.reserve(moving.count);
-        }
-        tenant.set_with_edits(&self.store, Setting::BeginJob(Box::new(job.clone())), job.journals());
-        Ok(())
     }
 
     async fn check_order(&self, job: &Job, filter: &Filter) -> Result<(), Status> {
@@ -208,44 +229,35 @@ impl Hub {
         .await
     }
 
-    /// Returns what would be moved.
-    async fn check_move(&self, job: &Job, target: u64, filter: &Filter) -> Result<Load, Status> {
-        let mut load = Load::default();
-        self.scan(job, filter, |tenant, found, reader| {
-            let event = reader.get(found.sequence())?;
-            if !job.force && tenant.journal(target)?.latest_of(event.identity.name) > found.sequence() {
-                return Err(Halt::Refused(Status::failed_precondition(format!(
-                    "the target has had later events of the same name as the one at offset {}, which would come after them; \
-                     choose another target, or use force",
-                    found.offset
-                ))));
-            }
-            load.add(event.body.len() as u32);
+    async fn survey_move(&self, job: &Job, filter: &Filter) -> Result<Moving, Status> {
+        let mut moving = Moving::default();
+        self.scan(job, filter, |_, found, reader| {
+            moving.add(found, &reader.get(found.sequence())?);
             Ok(())
         })
         .await?;
-        match self.lock().journal(target)?.overflow(load).filter(|_| load.count > 0) {
-            Some(overflow) => Err(Status::resource_exhausted(format!(
-                "the {} events do not fit the target's {overflow}; raise that limit, or move fewer",
-                load.count
-            ))),
-            None => Ok(load),
-        }
+        Ok(moving)
     }
 
     /// Does a job that has been logged, and lets its journals deliver again.
     async fn finish(&self, job: &Job) -> Result<u64, Status> {
         let mut count = 0;
-        let act = |tenant: &mut Tenant, found: &Found, reader: &mut Reader| {
-            tenant.act(job, found, reader)?;
-            count += 1;
+        let mut act = |tenant: &mut Tenant, found: &Found, reader: &mut Reader| {
+            count += u64::from(tenant.act(job, found, reader)?);
             Ok(())
         };
-        let outcome = self.scan(job, &Filter::new(&job.filter)?, act).await;
-        if outcome.is_err() {
-            // The job stays in the log, for the next start.
-            self.check_running()?;
-        }
+        let filter = Filter::new(&job.filter)?;
+        let outcome = loop {
+            match self.scan(job, &filter, &mut act).await {
+                Err(status) if status.code() == Code::Unavailable => {
+                    // If the hub is stopping, the job stays in the log for the next start.
+                    self.check_running()?;
+                    tracing::warn!(action = ?job.action(), "a job waits: {}", status.message());
+                    tokio::time::sleep(READ_AGAIN_AFTER).await;
+                }
+                outcome => break outcome,
+            }
+        };
         self.durably(|tenant| {
             tenant.set(&self.store, Setting::EndJob(()));
             Ok(())

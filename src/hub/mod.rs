@@ -15,6 +15,7 @@ mod filter;
 mod ids;
 mod jobs;
 mod keys;
+mod moving;
 mod producers;
 mod publish;
 mod push;

@@ -136,7 +136,7 @@ impl Hub {
             }
             tenant.router()
         };
-        if self.disk_is_low.load(Relaxed) {
+        if self.disk_is_low.load(Relaxed) && !request.from_hub {
             return Err(refuse_for_now(format!(
                 "the hub's disk has less than its reserve of {} MiB free; free some space, or let the consumers catch up",
                 DISK_RESERVE / MIB as u64

@@ -22,6 +22,7 @@ use crate::{
 /// How long a worker that is told to stop may take to finish its call, and then to close.
 const FINISH_WITHIN: Duration = Duration::from_millis(1000);
 const CLOSE_WITHIN: Duration = Duration::from_millis(500);
+const ATTACH_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// After the log could not be read.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -97,10 +98,11 @@ async fn run(hub: Arc<Hub>, number: u64, settings: Arc<proto::Subscriber>, stop:
         workers.spawn(async move {
             let mut worker = Worker::new(destination.clone());
             // A change that is undone at once ends the sessions but not the run.
-            while stop.has_changed().is_ok()
-                && let Ok(session) = hub.attach_worker(number, &settings, &destination, index, &run)
-            {
-                push(&session, &destination, &mut worker, stop.clone()).await;
+            while stop.has_changed().is_ok() {
+                match hub.attach_worker(number, &settings, &destination, index, &run) {
+                    Ok(session) => push(&session, &destination, &mut worker, stop.clone()).await,
+                    Err(_) => tokio::time::sleep(ATTACH_AGAIN_AFTER).await,
+                }
             }
             let _ = tokio::time::timeout(CLOSE_WITHIN, worker.close()).await;
         });

@@ -326,6 +326,7 @@ impl Tenant {
             if subscriber.settings.destination != settings.destination {
                 subscriber.journal.end_streams(Ended::DestinationChanged);
                 subscriber.journal.end_backoff();
+                subscriber.unusable = None;
             }
             (subscriber.settings, subscriber.selection) = (settings, selection);
             subscriber.journal.set_rules(rules);

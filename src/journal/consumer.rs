@@ -64,7 +64,7 @@ impl Backoff {
         if self.until <= now.steady {
             self.outages = self.outages.saturating_add(1);
         }
-        self.until = self.until.max(now.steady + delay.unwrap_or(rules.wait_after(self.outages)));
+        self.until = self.until.max(now.steady + delay.unwrap_or(rules.wait_after_outages(self.outages)));
         self.reason = Some(shortened(reason).to_owned());
     }
 
@@ -97,6 +97,8 @@ pub struct Consumer {
     /// It has spoken since its oldest lease's deadline began.
     pub heard: bool,
     pub miss: Option<Miss>,
+    /// Since when it has had no lease and said nothing, and yet has not come back for more.
+    pub absent_since: Option<Millis>,
     pub backoff: Backoff,
     /// It must be told that the hub starts again.
     pub rewound: bool,
@@ -121,6 +123,7 @@ impl Consumer {
             next_deadline: NEVER,
             heard: false,
             miss: None,
+            absent_since: None,
             backoff: Backoff::default(),
             rewound: false,
             idle: false,

@@ -19,12 +19,26 @@ impl Journal {
             consumer.start_deadline(deadline);
             consumer.next_deadline = consumer.leases().map(|lease| lease.deadline).min().unwrap_or(NEVER);
         }
+        self.end_absent(now);
         self.watch_depth(now);
     }
 
+    /// A consumer that has stopped reading cannot be sent more, so it would never miss its second deadline.
+    fn end_absent(&mut self, now: Now) {
+        let mut hung = Vec::new();
+        for (&id, consumer) in self.consumers.iter_mut().filter(|(id, each)| **id != ConsumerId::PULL && !each.pushes) {
+            if consumer.idle || consumer.in_flight() > 0 || consumer.ended.is_some() {
+                consumer.absent_since = None;
+            } else if *consumer.absent_since.get_or_insert(now.steady) + self.rules.ack_deadline <= now.steady {
+                hung.push(id);
+            }
+        }
+        hung.into_iter().for_each(|id| self.end_hung(id));
+    }
+
     fn miss(&mut self, id: ConsumerId, lease: u64, now: Now) {
-        if let Some(first) = self.consumer(id).miss {
-            return self.end_hung(id, first);
+        if self.consumer(id).miss.is_some() {
+            return self.end_hung(id);
         }
         let consumer = self.consumer(id);
         let Some(lease) = consumer.end(lease) else { return };
@@ -43,8 +57,8 @@ impl Journal {
     }
 
     /// Two misses with no word between them: the consumer is at fault, not the events.
-    fn end_hung(&mut self, id: ConsumerId, first: Miss) {
-        if first.silent
+    fn end_hung(&mut self, id: ConsumerId) {
+        if let Some(first) = self.consumer(id).miss.take().filter(|first| first.silent)
             && self.is_waiting(first.offset)
             && let Some(mut note) = self.pages.note(first.offset).cloned()
         {
@@ -53,8 +67,6 @@ impl Journal {
         }
         self.note_death(id);
         self.end_leases(id, |_| true);
-        let consumer = self.consumer(id);
-        consumer.miss = None;
-        consumer.ended = Some(Ended::Hung);
+        self.consumer(id).ended = Some(Ended::Hung);
     }
 }

@@ -127,6 +127,7 @@ impl Journal {
         let consumer = self.consumer(id);
         consumer.start_deadline(deadline);
         let rewound = std::mem::take(&mut consumer.rewound);
+        consumer.absent_since = None;
         consumer.idle = handouts.is_empty() && !rewound;
         Taken { rewound, handouts, next }
     }
@@ -253,7 +254,7 @@ impl Journal {
             return Ok(None);
         }
         let event = supply.events.get(entry.sequence)?;
-        if self.expire(offset, &event, now) || self.follow(offset, event.identity, event.size(), now) {
+        if self.expire(offset, entry, &event, now) || self.follow(offset, event.identity, event.size(), now) {
             self.schedule.finish(claim);
             return Ok(None);
         }

@@ -215,6 +215,7 @@ impl Journal {
             Kind::Reserve(count) => {
                 self.head.next_reserved = self.head.last_offset + 1;
                 self.head.last_offset += count;
+                self.head.last_reserved = self.head.last_offset;
             }
             Kind::Insert(insert) => {
                 self.pages.replace(
@@ -271,7 +272,7 @@ impl Journal {
 
     fn apply_requeue(&mut self, offset: u64, forced: bool) {
         let Some(entry) = self.pages.get(offset) else { return };
-        self.pages.replace(offset, entry.requeued(), UNKNOWN_TIMES);
+        self.pages.replace(offset, entry.requeued(), Earliest::NONE);
         if entry.state == State::Kept {
             self.head.ledger.journaled += 1;
         }

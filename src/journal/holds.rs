@@ -1,6 +1,6 @@
 //! Dead letters, and the records that they hold: a record's later events become dead letters too.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 use super::{
     Alarm, Journal, Now, Ordering, STEP, State, alarm,
@@ -13,19 +13,20 @@ use crate::event::{Identity, Scope};
 /// The most records that a footprint tells apart, which bounds its memory.
 pub const MOST_RECORDS: usize = 1_800_000;
 
-/// The records that some entries belong to, each with its lowest offset.
+/// The records that some entries belong to, each with its lowest offset. Trees, since a hash table of
+/// this size needs half as much again while it grows.
 #[derive(Default)]
 pub struct Footprint {
-    records: HashMap<u64, u64>,
+    records: BTreeMap<u64, u64>,
     /// Names with an entry in `records`.
-    names: HashMap<u64, u64>,
-    truncates: HashMap<u64, u64>,
+    names: BTreeMap<u64, u64>,
+    truncates: BTreeMap<u64, u64>,
 }
 
 impl Footprint {
     /// Returns false if it is full.
     pub fn add(&mut self, offset: u64, identity: Identity) -> bool {
-        let lower = |map: &mut HashMap<u64, u64>, key| {
+        let lower = |map: &mut BTreeMap<u64, u64>, key| {
             let room = map.len() < MOST_RECORDS || map.contains_key(&key);
             if room {
                 map.entry(key).and_modify(|lowest| *lowest = offset.min(*lowest)).or_insert(offset);

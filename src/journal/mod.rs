@@ -128,6 +128,9 @@ struct Head {
     /// The highest offset that an ordered consumer has been given.
     #[prost(uint64, tag = "9")]
     handed: u64,
+    /// The last offset that is set aside for events that are moved in.
+    #[prost(uint64, tag = "10")]
+    last_reserved: u64,
 }
 
 pub struct Journal {
@@ -207,6 +210,10 @@ impl Journal {
         self.pages.count(State::Dead)
     }
 
+    pub fn acknowledged(&self) -> u64 {
+        self.head.ledger.acknowledged
+    }
+
     pub fn last_offset(&self) -> u64 {
         self.head.last_offset
     }
@@ -214,6 +221,10 @@ impl Journal {
     /// The highest sequence that the journal has had of this name; too high once it has had very many names.
     pub fn latest_of(&self, name: u64) -> u64 {
         self.head.latest.get(&name).copied().unwrap_or(self.head.latest_of_others)
+    }
+
+    pub fn latest_of_any(&self) -> u64 {
+        self.head.latest.values().fold(self.head.latest_of_others, |latest, &each| latest.max(each))
     }
 
     /// Whether waiting consumers should look again. Asking clears it.

@@ -157,8 +157,13 @@ impl Journal {
     }
 
     /// Moves a waiting entry to the next offset that `target` has reserved. Both journals' edits are logged together.
-    pub fn move_to(&mut self, target: &mut Self, found: &Found, event: &Stored) {
-        self.change(found.offset, Fate::Moved, event.size());
-        target.insert(found.entry, event);
+    /// Returns false if none is left, as when an event in flight has failed into the filter since they were counted.
+    pub fn move_to(&mut self, target: &mut Self, found: &Found, event: &Stored) -> bool {
+        let room = target.head.next_reserved <= target.head.last_reserved;
+        if room {
+            self.change(found.offset, Fate::Moved, event.size());
+            target.insert(found.entry, event);
+        }
+        room
     }
 }

@@ -21,6 +21,10 @@ impl Journal {
         self.streams().any(|(_, consumer)| consumer.pushes)
     }
 
+    pub fn has_calls_out(&self) -> bool {
+        self.streams().any(|(_, consumer)| consumer.pushes && consumer.in_flight() > 0)
+    }
+
     /// How many backoffs there have been since something was delivered.
     pub fn outages(&self) -> u32 {
         self.backoff.outages

@@ -7,6 +7,7 @@ use super::{Millis, NEVER};
 const DEFAULT_MAX_ATTEMPTS: u32 = 10;
 const DEFAULT_WAIT: Millis = 5_000;
 const DEFAULT_MAX_WAIT: Millis = 60_000;
+const SHORTEST_OUTAGE_WAIT: Millis = 10;
 const DEFAULT_ACK_DEADLINE: Millis = 30_000;
 
 const MOST_OVERFLOW_DEAD_LETTERS: u64 = 1_000_000;
@@ -72,7 +73,16 @@ impl Rules {
 
     /// The wait after this many failures in a row.
     pub(super) fn wait_after(&self, failures: u32) -> Millis {
-        self.wait.saturating_mul(1 << failures.saturating_sub(1).min(40)).min(self.max_wait)
+        self.doubled(self.wait, failures)
+    }
+
+    /// Never none, since nothing bounds how often an outage is tried again.
+    pub(super) fn wait_after_outages(&self, outages: u32) -> Millis {
+        self.doubled(self.wait.max(SHORTEST_OUTAGE_WAIT), outages)
+    }
+
+    fn doubled(&self, wait: Millis, times: u32) -> Millis {
+        wait.saturating_mul(1 << times.saturating_sub(1).min(40)).min(self.max_wait)
     }
 
     pub(super) fn limits_size(&self) -> bool {

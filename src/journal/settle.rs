@@ -35,7 +35,7 @@ impl Journal {
 
         let consumer = self.consumer(id);
         consumer.heard = true;
-        consumer.miss = None;
+        (consumer.miss, consumer.absent_since) = (None, None);
         for &lease in &settlement.extend {
             match consumer.find(lease) {
                 Some(lease) if lease.deadline != NEVER => lease.deadline = deadline,

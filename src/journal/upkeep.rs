@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{
     Alarm, Events, Journal, Millis, Missing, NEVER, Now, Ordering, Rules, STEP, State, Stored, alarm,
     edit::Fate,
+    entry::Entry,
     pages::{Earliest, Summary},
 };
 
@@ -81,10 +82,10 @@ impl Journal {
         if self.needs_sweep(now) { self.sweep(events, now) } else { Ok(()) }
     }
 
-    /// Removes a waiting event if its time is up.
-    pub(super) fn expire(&mut self, offset: u64, event: &Stored, now: Now) -> bool {
+    /// Removes a waiting event if its time is up. One that an operator has put back stays, however old it is.
+    pub(super) fn expire(&mut self, offset: u64, entry: Entry, event: &Stored, now: Now) -> bool {
         let too_old = event.accepted().saturating_add(self.rules.max_age) <= now.wall;
-        if !too_old && event.expires.is_none_or(|expires| now.wall < expires) {
+        if entry.requeues > 0 || (!too_old && event.expires.is_none_or(|expires| now.wall < expires)) {
             return false;
         }
         self.change(offset, Fate::Expired, event.size());
@@ -137,17 +138,17 @@ impl Journal {
                     self.change(offset, Fate::Dropped, 0);
                 }
                 State::Kept => sweep.earliest.lower(Earliest { kept, ..Earliest::NONE }),
-                State::Waiting => {
+                State::Waiting if entry.requeues == 0 => {
                     sweep.offsets.start = offset;
                     let event = events.get(entry.sequence).inspect_err(|_| self.upkeep.sweep = Some(sweep.clone()))?;
-                    if !in_flight.contains(&offset) && self.expire(offset, &event, now) {
+                    if !in_flight.contains(&offset) && self.expire(offset, entry, &event, now) {
                         self.left_the_queue(offset);
                     } else {
                         let expires = event.expires.unwrap_or(NEVER);
                         sweep.earliest.lower(Earliest { accepted: event.accepted(), expires, kept: NEVER });
                     }
                 }
-                State::Dead | State::Gone => {}
+                State::Waiting | State::Dead | State::Gone => {}
             }
         }
         let end = sweep.offsets.end;

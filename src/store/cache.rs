@@ -9,7 +9,7 @@ use std::{
 use super::{Block, Ticket, Timing};
 use crate::limits::MIB;
 
-const RECENT_BYTES: usize = 32 * MIB;
+const RECENT_BYTES: usize = 24 * MIB;
 const LOADED_BYTES: usize = 16 * MIB;
 /// A stretch counts as at least this, which keeps their list short.
 const LEAST_LOADED_BYTES: usize = 64 << 10;

@@ -98,7 +98,7 @@ impl Model {
     }
 
     pub fn is_expired(&self, offset: u64, now: Millis) -> bool {
-        self.items[&offset].expires <= now
+        self.items[&offset].expires <= now && self.items[&offset].requeues == 0
     }
 
     /// The waiting entries that must be settled before this one is delivered.
@@ -195,7 +195,7 @@ impl Model {
     /// After upkeep, nothing that is due is left.
     pub fn assert_swept(&self, now: Millis) {
         for (&offset, item) in &self.items {
-            let expired = item.state == State::Waiting && item.expires <= now && !self.is_leased(offset);
+            let expired = item.state == State::Waiting && self.is_expired(offset, now) && !self.is_leased(offset);
             let stale = item.state == State::Kept && item.kept_until + 1000 <= now;
             assert!(!expired && !stale, "offset {offset} is overdue");
         }

@@ -293,6 +293,9 @@ impl Simulation {
                 [0; 0]
             );
         }
+        for &stream in self.streams.keys() {
+            self.world.settle(stream, Settlement::default());
+        }
         self.world.pass(time);
         self.check();
         self.model.assert_swept(self.now());

@@ -18,10 +18,10 @@ impl Store {
     /// Removes a segment that nothing durable needs. With `reuse`, its file may serve as a later segment. Blocks.
     pub fn remove(&self, number: u64, reuse: bool) -> Result<()> {
         let (log, path) = (&self.log, self.log.folder.segment(number));
-        {
+        let index = {
             let _files = self.files.write();
-            log.indexes.locked().remove(&number);
-        }
+            log.indexes.locked().remove(&number)
+        };
         let remove = || -> io::Result<()> {
             let large = fs::metadata(&path)?.len() >= log.segment_bytes / 2;
             if !(reuse && large && log.spares.locked().len() < MOST_SPARES) {
@@ -35,7 +35,10 @@ impl Store {
             log.spares.locked().push(spare);
             Ok(())
         };
-        remove().with_context(|| format!("cannot remove {}", path.display()))
+        // A file that is still there is tried again later.
+        let keep_index =
+            |_: &io::Error| log.indexes.locked().extend(index.filter(|_| path.exists()).map(|index| (number, index)));
+        remove().inspect_err(keep_index).with_context(|| format!("cannot remove {}", path.display()))
     }
 
     pub fn has_spares(&self) -> bool {

@@ -16,9 +16,10 @@ use crate::{
     limits::MIB,
 };
 
-/// sled moves a node with larger values to a file of its own, which it neither syncs nor reclaims.
-const CHUNK_BYTES: usize = 1400;
-const SLED_CACHE_BYTES: u64 = 4 * MIB as u64;
+/// sled moves a node with larger values to a file of its own, which it neither syncs nor reclaims. It also keeps
+/// about the last 16,000 values in memory, whatever its cache's size.
+const CHUNK_BYTES: usize = 512;
+const SLED_CACHE_BYTES: u64 = MIB as u64;
 /// Past this much in memory, the table asks for a checkpoint.
 const HEAVY_BYTES: usize = 4 * MIB;
 
