@@ -106,6 +106,7 @@ async fn both_sides_check_certificates() {
     let ((own, own_key), (client, client_key)) = (issue("localhost"), issue("hub"));
     let mut roots = RootCertStore::empty();
     roots.add(authority.der().clone()).unwrap();
+    #[allow(deprecated, reason = "the build has only ring")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()

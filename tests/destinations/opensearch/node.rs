@@ -22,6 +22,7 @@ pub struct Node {
 
 /// The status and body of the reply.
 pub async fn ask(port: u16, method: &str, path: &str, body: impl Into<Bytes>) -> reqwest::Result<(u16, String)> {
+    #[allow(deprecated, reason = "the build has only ring")]
     let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let tls = tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(rustls::RootCertStore::empty());
     let client = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls.with_no_client_auth()).build()?;
