@@ -6,10 +6,18 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::setup::Setup;
+
+/// A connection, with or without TLS.
+pub trait Stream: AsyncRead + AsyncWrite + std::fmt::Debug + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + std::fmt::Debug + Send + Unpin> Stream for T {}
 
 /// The argument `ca` replaces the system's authorities. The argument `certificate` and the secret `key` sign the hub in.
 /// All are PEM text, not paths: whoever sets a destination must not be able to make the hub read its files.
@@ -53,6 +61,11 @@ impl Tls {
             _ => return Err("the argument certificate and the secret key go together; give both or neither".into()),
         }
         Ok(this)
+    }
+
+    /// Whether the settings have anything that only TLS uses.
+    pub fn is_customised(&self) -> bool {
+        self.authorities.is_some() || self.identity.is_some()
     }
 
     /// Without ALPN. The first call may read the system's authorities.

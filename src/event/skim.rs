@@ -39,6 +39,7 @@ pub struct Skimmed<'a> {
     pub ordering_key: &'a [u8],
     /// Absent when the event names no key fields, and for a truncate.
     pub key: Option<Key>,
+    key_fields: &'a [u8],
     id: &'a [u8],
     before: (&'a [u8], Directory),
     after: (&'a [u8], Directory),
@@ -72,13 +73,13 @@ impl<'a> Skimmed<'a> {
             ttl: parts.ttl.map(|ttl| check_ttl(ttl.seconds, ttl.nanos)).transpose()?,
             ordering_key: parts.ordering_key,
             key: None,
+            key_fields: &bytes[parts.key_fields.bytes],
             id: parts.id,
             before: (&bytes[parts.before.bytes], parts.directories.0),
             after: (&bytes[parts.after.bytes], parts.directories.1),
         };
         if parts.key_fields.count > 0 && event.operation != Operation::Truncate {
-            let names = Fields(&bytes[parts.key_fields.bytes]).repeated(tag::KEY_FIELDS);
-            event.key = Some(event.key_of(names).map_err(|name| {
+            event.key = Some(event.key_of(event.key_fields()).map_err(|name| {
                 Invalid::new(format!(
                     "the key field {} is in neither `before` nor `after`; add it, or correct `key_fields`",
                     Quoted(name)
@@ -100,6 +101,10 @@ impl<'a> Skimmed<'a> {
     /// What deduplication remembers of the publisher and id. It is stored, so it must never change.
     pub fn id_hash(&self) -> Option<u128> {
         (!self.id.is_empty()).then(|| xxh3_128_with_seed(self.id, name_hash(self.publisher, "")))
+    }
+
+    pub fn key_fields(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        Fields(self.key_fields).repeated(tag::KEY_FIELDS)
     }
 
     /// The key that these fields make, or the first of them that the event lacks.

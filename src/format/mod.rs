@@ -17,4 +17,4 @@ pub use lines::Lines;
 pub use read::{EventParser, Format, Overrides, Parsed, Skipped};
 pub use spelling::{find_word, quoted};
 pub use utf8::as_utf8;
-pub use write::{json_text, write_delivery};
+pub use write::{json_text, operation_word, write_delivery};

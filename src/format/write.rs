@@ -95,7 +95,7 @@ fn borrowed(value: &Value) -> ValueRef<'_> {
     }
 }
 
-pub(super) fn operation_word(operation: Operation) -> &'static str {
+pub fn operation_word(operation: Operation) -> &'static str {
     match operation {
         Operation::Unspecified => "",
         Operation::Create => "create",
