@@ -1,8 +1,11 @@
 //! Systems that the hub pushes a journal to: one file a handler, behind one interface.
 
+mod amqp;
 mod doubt;
 mod handler;
 mod http;
+mod kafka;
+mod label;
 mod log;
 mod network;
 mod opensearch;
@@ -40,8 +43,11 @@ type Constructor = fn(&mut Setup) -> Result<Box<dyn Handler>, String>;
 
 /// Each scheme, and what makes its handler.
 const HANDLERS: &[(&str, Constructor)] = &[
+    ("amqp", amqp::new),
+    ("amqps", amqp::new),
     ("http", http::new),
     ("https", http::new),
+    ("kafka", kafka::new),
     ("log", log::new),
     ("opensearch", opensearch::new),
     ("opensearchs", opensearch::new),

@@ -4,8 +4,12 @@
 #[allow(dead_code, unused_imports, reason = "each test crate uses a part of it")]
 mod support;
 
+mod amqp;
+mod broker_checks;
+mod brokers;
 mod common;
 mod frame;
 mod http;
+mod kafka;
 mod opensearch;
 mod web;

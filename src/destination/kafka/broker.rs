@@ -1,0 +1,68 @@
+//! A connection to one broker, with one request in flight.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{
+    Settings,
+    wire::{Reply, Request},
+};
+use crate::{destination::tls::Stream, limits::MIB};
+
+const LARGEST_REPLY: usize = 8 * MIB;
+/// Leaves time for another broker when one does not answer at all.
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+
+pub struct Broker {
+    /// `HOST:PORT`.
+    pub address: String,
+    stream: Box<dyn Stream>,
+    correlation: i32,
+}
+
+impl Broker {
+    pub async fn connect(settings: &Settings, host: &str, port: u16) -> Result<Self, String> {
+        let connect = async {
+            let stream = settings.environment.network.connect(host, port).await?;
+            let stream: Box<dyn Stream> = match &settings.tls {
+                Some(tls) => Box::new(tls.wrap(host, stream, &[]).await?),
+                None => Box::new(stream),
+            };
+            let mut broker = Self { address: format!("{host}:{port}"), stream, correlation: 0 };
+            if let Some(sasl) = &settings.sasl {
+                sasl.sign_in(&mut broker).await?;
+            }
+            Ok(broker)
+        };
+        let late = || Err(format!("{host}:{port} does not answer within {CONNECT_WITHIN:?}"));
+        tokio::time::timeout(CONNECT_WITHIN, connect).await.unwrap_or_else(|_| late())
+    }
+
+    /// Brokers close connections that have been idle, and say nothing unasked.
+    pub fn has_ended(&mut self) -> bool {
+        self.stream.read_u8().now_or_never().is_some()
+    }
+
+    pub async fn call<T>(&mut self, request: Request, read: fn(&mut Reply) -> Option<T>) -> Result<T, String> {
+        const REMEDY: &str = "check that it is Kafka 2.1 or later, and that tls and sasl are as its listener wants";
+        self.correlation = self.correlation.wrapping_add(1);
+        let frame = request.into_frame(self.correlation);
+        let exchange = async {
+            self.stream.write_all(&frame).await?;
+            self.stream.flush().await?;
+            let length = self.stream.read_u32().await? as usize;
+            let mut reply = vec![0; if length <= LARGEST_REPLY { length } else { 0 }];
+            self.stream.read_exact(&mut reply).await?;
+            Ok::<_, std::io::Error>(reply)
+        };
+        let reply = exchange.await.map_err(|error| match self.correlation {
+            1 => format!("{} ended the connection at once ({error}); {REMEDY}", self.address),
+            _ => format!("{} ended the connection ({error})", self.address),
+        })?;
+        let mut reply = Reply(&reply);
+        let answer = if reply.i32() == Some(self.correlation) { read(&mut reply) } else { None };
+        answer.ok_or_else(|| format!("cannot read the reply of {}; {REMEDY}", self.address))
+    }
+}

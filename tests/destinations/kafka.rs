@@ -1,0 +1,190 @@
+//! The `kafka` handler, against a real broker and Java's own consumer.
+
+use std::collections::BTreeSet;
+
+use changehub::proto::{self, Ordering};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+use crate::{broker_checks::*, brokers::*, common::*, support::*};
+
+const USUAL_LIMIT: usize = 1_048_588;
+
+struct Stored {
+    partition: usize,
+    key: String,
+    headers: String,
+    n: i64,
+}
+
+/// Checks that each record lies where Java's producer would have put it.
+fn read(kafka: &mut Kafka, topic: &str) -> Vec<Stored> {
+    let stored = |line: String| {
+        let [partition, by_java, key, headers, body] = line.splitn(5, '\t').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        assert_eq!(partition, by_java, "the partition of {key:?}");
+        Stored { partition: partition.parse().unwrap(), key: key.into(), headers: headers.into(), n: number(body) }
+    };
+    kafka.server.ask(&format!("read {topic}")).into_iter().map(stored).collect()
+}
+
+fn numbers(kafka: &mut Kafka, topic: &str) -> Vec<i64> {
+    read(kafka, topic).iter().map(|stored| stored.n).collect()
+}
+
+fn url(port: u16, topic: &str) -> String {
+    format!("kafka://127.0.0.1:{port}/{topic}")
+}
+
+#[tokio::test]
+async fn wrong_settings_are_refused() {
+    let hub = Hub::start_with(&["--destination-hosts", "127.0.0.1"]);
+    let good = "kafka://127.0.0.1/orders";
+    assert_refused(&hub, "kafka://127.0.0.1", &[], "no topic").await;
+    assert_refused(&hub, "kafka://127.0.0.1/a/b", &[], "allows no topic").await;
+    assert_refused(&hub, "kafka://127.0.0.1/orders?acks=0", &[], "arguments").await;
+    assert_refused(&hub, good, &[("sasl", "gssapi")], "scram-sha-512").await;
+    assert_refused(&hub, good, &[("sasl", "plain")], "needs a user").await;
+    assert_refused(&hub, good, &[("brokers", "127.0.0.1")], "a list such as").await;
+    assert_refused(&hub, good, &[("brokers", "127.0.0.1:1, 127.0.0.2:1")], "--destination-hosts").await;
+}
+
+/// One test, since a broker is slow to start.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka; see scripts/servers"]
+async fn a_real_broker() {
+    let mut kafka = Kafka::start(SMALL_JVM);
+    records_are_keyed_and_partitioned_as_in_java(&mut kafka).await;
+    only_a_record_that_is_too_large_becomes_a_dead_letter(&mut kafka).await;
+    it_signs_in(&mut kafka).await;
+    let advertised = TcpListener::bind(("127.0.0.2", kafka.elsewhere)).await.unwrap();
+    an_advertised_address_must_be_allowed(&mut kafka, &advertised).await;
+    a_request_that_comes_after_its_retry_is_not_stored(&mut kafka, advertised).await;
+
+    kafka.create_topic("load", 3, USUAL_LIMIT);
+    kafka.create_topic("whole", 1, USUAL_LIMIT);
+    let hub = Hub::start();
+    hub.create(pushed("whole", &url(kafka.plain, "whole"), &[], &[])).await;
+    let per_key = pushed("load", &url(kafka.plain, "load"), &[("workers", "2")], &[]);
+    under_load(&hub, proto::Subscriber { ordering: Ordering::PerKey.into(), ..per_key }, &mut kafka).await;
+    until_delivered(&hub, "whole").await;
+    let whole = numbers(&mut kafka, "whole");
+    assert!(whole.windows(2).all(|pair| pair[1] <= pair[0] + 1) && (whole[0], whole.last()) == (0, Some(&1999)));
+}
+
+impl FarSide for Kafka {
+    async fn stop(&mut self) {
+        self.server.stop();
+    }
+
+    async fn start(&mut self) {
+        self.server.start();
+    }
+
+    async fn received(&mut self) -> Vec<i64> {
+        numbers(self, "load")
+    }
+}
+
+async fn records_are_keyed_and_partitioned_as_in_java(kafka: &mut Kafka) {
+    let (hub, mut random) = (Hub::start(), seeded());
+    let letters = ['a', 'Z', '7', 'é', '漢', '🚚'];
+    let mut word = || (0..random.usize(1..12)).map(|_| random.choice(letters).unwrap()).collect();
+    let keys: Vec<String> = (0..500).map(|_| word()).collect();
+    hub.create(pushed("keys", &url(kafka.plain, "keys"), &[], &[])).await;
+    hub.publish((0..).zip(&keys).map(|(n, key)| proto::Event { ordering_key: key.clone(), ..numbered(n) })).await;
+    hub.publish([numbered(500)]).await;
+    until_problem(&hub, "keys", "the topic does not exist").await;
+    kafka.create_topic("keys", 7, USUAL_LIMIT);
+    until_delivered(&hub, "keys").await;
+
+    let stored = read(kafka, "keys");
+    assert_eq!(stored.iter().map(|stored| stored.n).collect::<BTreeSet<_>>(), (0..=500).collect());
+    assert_eq!(stored.iter().map(|stored| stored.partition).collect::<BTreeSet<_>>().len(), 7);
+    for Stored { key, headers, n, .. } in stored {
+        assert_eq!(key, keys.get(n as usize).map_or("shop:orders:7", String::as_str));
+        assert!(headers.starts_with("publisher=shop name=orders operation=update idempotency-key="), "{headers}");
+        assert!(headers.ends_with("-0 content-type=application/json "), "{headers}");
+    }
+}
+
+async fn only_a_record_that_is_too_large_becomes_a_dead_letter(kafka: &mut Kafka) {
+    kafka.create_topic("narrow", 1, 10_000);
+    let hub = Hub::start();
+    hub.create(pushed("narrow", &url(kafka.plain, "narrow"), &[], &[])).await;
+    hub.publish((0..200).map(|n| proto::Event { payload: vec![1; if n == 90 { 20_000 } else { 100 }], ..numbered(n) }))
+        .await;
+    assert_eq!(until_delivered(&hub, "narrow").await.dead_letters, 1);
+    assert_eq!(numbers(kafka, "narrow"), (0..200).filter(|&n| n != 90).collect::<Vec<_>>());
+}
+
+async fn it_signs_in(kafka: &mut Kafka) {
+    kafka.create_topic("secure", 1, USUAL_LIMIT);
+    let hub = Hub::start();
+    let (tls, sasl) = (url(kafka.tls, "secure"), url(kafka.sasl, "secure"));
+    let Certificate { pem, key } = &kafka.certificate;
+    let with_password = |name, mechanism, password| {
+        only(name, &sasl, &[("ca", pem), ("sasl", mechanism), ("user", USER)], &[("password", password)])
+    };
+    let admitted = [
+        only("certified", &tls, &[("ca", pem), ("certificate", pem)], &[("key", key)]),
+        with_password("plain", "plain", PASSWORD),
+        with_password("scram256", "scram-sha-256", PASSWORD),
+        with_password("scram512", "SCRAM-SHA-512", PASSWORD),
+        // Without TLS the URL's listener is of no use, but the other is.
+        only("second", &tls, &[("brokers", &format!("127.0.0.1:{}", kafka.plain))], &[]),
+    ];
+    for (n, subscriber) in (0..).zip(admitted) {
+        let name = hub.create(subscriber).await.name;
+        hub.publish([named(&name, n)]).await;
+        until_delivered(&hub, &name).await;
+    }
+    for (subscriber, words) in [
+        (with_password("wrong-plain", "plain", "not-the-password"), "password is wrong"),
+        (with_password("wrong-scram", "scram-sha-512", "not-the-password"), "password is wrong"),
+        (only("untrusted", &sasl, &[("tls", "true")], &[]), "certificate"),
+        (only("no-tls", &sasl, &[], &[]), "tls and sasl"),
+    ] {
+        let name = hub.create(subscriber).await.name;
+        hub.publish([named(&name, 9)]).await;
+        assert!(!until_problem(&hub, &name, words).await.contains("not-the-password"));
+        hub.cli(&["subscribers", "pause", &name]).ok();
+    }
+    assert_eq!(numbers(kafka, "secure"), [0, 1, 2, 3, 4]);
+}
+
+async fn an_advertised_address_must_be_allowed(kafka: &mut Kafka, advertised: &TcpListener) {
+    kafka.create_topic("far", 1, USUAL_LIMIT);
+    let hub = Hub::start_with(&["--destination-hosts", "127.0.0.1"]);
+    hub.create(pushed("far", &url(kafka.elsewhere, "far"), &[], &[])).await;
+    hub.publish([numbered(0)]).await;
+    until_problem(&hub, "far", "\"127.0.0.2\" is not among the server's --destination-hosts").await;
+    assert!(tokio::time::timeout(QUIET, advertised.accept()).await.is_err());
+}
+
+async fn a_request_that_comes_after_its_retry_is_not_stored(kafka: &mut Kafka, advertised: TcpListener) {
+    let (hub, broker) = (Hub::start(), ("127.0.0.1", kafka.elsewhere));
+    hub.create(pushed("far", &url(kafka.elsewhere, "far"), &[], &[])).await;
+    hub.publish([numbered(0)]).await;
+    let (mut first, _) = soon("the hub dials", advertised.accept()).await.unwrap();
+    let mut held = vec![0; first.read_u32().await.unwrap() as usize];
+    first.read_exact(&mut held).await.unwrap();
+    drop(first);
+    let relay = tokio::spawn(async move {
+        while let Ok((mut near, _)) = advertised.accept().await {
+            let _ = tokio::io::copy_bidirectional(&mut near, &mut TcpStream::connect(broker).await.unwrap()).await;
+        }
+    });
+    hub.publish([numbered(RECORDS)]).await;
+    until_delivered(&hub, "far").await;
+    relay.abort();
+
+    let mut late = TcpStream::connect(broker).await.unwrap();
+    late.write_u32(held.len() as u32).await.unwrap();
+    late.write_all(&held).await.unwrap();
+    soon("the broker's answer", late.read_u32()).await.unwrap();
+    assert_eq!(numbers(kafka, "far"), [0, RECORDS]);
+}
