@@ -10,7 +10,7 @@ use std::{
 use fe2o3_amqp::{
     Sender, Session,
     connection::ConnectionHandle,
-    link::{SendError, delivery::DeliveryFut},
+    link::{SendError, SenderAttachError, delivery::DeliveryFut},
     sasl_profile::SaslProfile,
     session::SessionHandle,
     types::{
@@ -168,7 +168,11 @@ impl Link {
             .sender_settle_mode(SenderSettleMode::Unsettled)
             .attach(&mut session)
             .await
-            .map_err(|error| format!("cannot send to the address {address:?}: {error}"))?;
+            .map_err(|error| match error {
+                SenderAttachError::RemoteClosedWithError(error) => explain(&error),
+                error => error.to_string(),
+            })
+            .map_err(|cause| format!("cannot send to the address {address:?}: {cause}"))?;
         Ok(Self { _socket: socket, settings, sender, session, connection })
     }
 
@@ -286,9 +290,12 @@ fn outcome(settlement: Settlement) -> Outcome {
     }
 }
 
+fn explain(error: &definitions::Error) -> String {
+    error.description.clone().unwrap_or_else(|| format!("{:?}", error.condition))
+}
+
 fn rejection(error: &definitions::Error) -> Outcome {
-    let description = error.description.as_deref().unwrap_or_default();
-    let reason = format!("the broker rejects it with {:?}: {description}", error.condition);
+    let reason = format!("the broker rejects it: {}", explain(error));
     match error.condition {
         ErrorCondition::AmqpError(AmqpError::DecodeError | AmqpError::InvalidField)
         | ErrorCondition::LinkError(LinkError::MessageSizeExceeded) => Outcome::Unrecoverable(reason),

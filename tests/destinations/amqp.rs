@@ -3,7 +3,7 @@
 use changehub::proto;
 use fe2o3_amqp::{
     Connection, Receiver, Session,
-    types::messaging::{AmqpValue, Message},
+    types::messaging::{Body, Message},
 };
 
 use crate::{broker_checks::*, brokers::*, common::*, support::*};
@@ -45,11 +45,11 @@ async fn a_jms_consumer_on_artemis() {
         .map(|line| line.rsplit_once('\t').unwrap())
         .map(|(about, body)| (about, number(body)))
         .collect();
-    // The 2 is DeliveryMode.PERSISTENT.
+    // The 2 is DeliveryMode.PERSISTENT. Bytes that are marked as JSON are text to JMS too.
     let expected = [
         ("shop\tTexts\tupdate\tshop:texts:1\t2\ttext", 1),
         ("shop\ttexts\tupdate\torder 5\t2\ttext", 2),
-        ("shop\tblobs\tupdate\tshop:blobs:3\t2\tbytes", 3),
+        ("shop\tblobs\tupdate\tshop:blobs:3\t2\ttext", 3),
     ];
     assert_eq!(seen, expected);
     assert!(received[1].contains(&long));
@@ -75,14 +75,14 @@ impl FarSide for Artemis {
 }
 
 /// Takes messages from a queue, up to the event `last`.
-async fn take(rabbit: &RabbitMq, queue: &str, last: i64) -> Vec<Message<AmqpValue<String>>> {
+async fn take(rabbit: &RabbitMq, queue: &str, last: i64) -> Vec<Message<Body<String>>> {
     let stream = tokio::net::TcpStream::connect(("127.0.0.1", rabbit.plain)).await.unwrap();
     let builder = Connection::builder().container_id("test").hostname("vhost:shop").sasl_profile((USER, PASSWORD));
     let mut connection = builder.open_with_stream(stream).await.unwrap();
     let mut session = Session::begin(&mut connection).await.unwrap();
     let mut receiver = Receiver::attach(&mut session, "test", format!("/queues/{queue}")).await.unwrap();
-    let mut messages: Vec<Message<AmqpValue<String>>> = Vec::new();
-    while messages.last().is_none_or(|message| number(&message.body.0) != last) {
+    let mut messages: Vec<Message<Body<String>>> = Vec::new();
+    while messages.last().is_none_or(|message| number_in(message) != last) {
         let delivery = soon("a message", receiver.recv()).await.unwrap();
         receiver.accept(&delivery).await.unwrap();
         messages.push(delivery.into_parts().1);
@@ -93,8 +93,16 @@ async fn take(rabbit: &RabbitMq, queue: &str, last: i64) -> Vec<Message<AmqpValu
     messages
 }
 
-fn numbers(messages: &[Message<AmqpValue<String>>]) -> Vec<i64> {
-    messages.iter().map(|message| number(&message.body.0)).collect()
+fn number_in(message: &Message<Body<String>>) -> i64 {
+    match &message.body {
+        Body::Value(text) => number(&text.0),
+        Body::Data(sections) => number(str::from_utf8(&sections[0].0).unwrap()),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn numbers(messages: &[Message<Body<String>>]) -> Vec<i64> {
+    messages.iter().map(number_in).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,13 +113,13 @@ async fn rabbitmq() {
     let url = |address| format!("amqp://{USER}:{PASSWORD}@127.0.0.1:{plain}/{address}");
     let secure = format!("amqps://{USER}:{PASSWORD}@127.0.0.1:{}/queues/eu%2Fsales", rabbit.tls);
 
-    hub.create(only("sales", &secure, &[vhost[0], ("ca", &rabbit.certificate.pem)], &[])).await;
+    hub.create(only("sales", &secure, &[vhost[0], ("body", "bytes"), ("ca", &rabbit.certificate.pem)], &[])).await;
     let too_large = proto::Event { payload: vec![1; 100_000], ..named("sales", 2) };
     hub.publish([named("sales", 1), too_large, named("sales", 3)]).await;
     assert_eq!(until_delivered(&hub, "sales").await.dead_letters, 1);
     let messages = take(&rabbit, "eu%2Fsales", 3).await;
     assert_eq!(numbers(&messages), [1, 3]);
-    assert!(messages[0].header.as_ref().unwrap().durable);
+    assert!(messages[0].body.is_data() && messages[0].header.as_ref().unwrap().durable);
     assert_eq!(messages[0].properties.as_ref().unwrap().group_id.as_deref(), Some("shop:sales:1"));
     assert_eq!(messages[0].application_properties.as_ref().unwrap().get("operation"), Some(&"update".into()));
 

@@ -115,8 +115,10 @@ async fn only_a_record_that_is_too_large_becomes_a_dead_letter(kafka: &mut Kafka
     kafka.create_topic("narrow", 1, 10_000);
     let hub = Hub::start();
     hub.create(pushed("narrow", &url(kafka.plain, "narrow"), &[], &[])).await;
-    hub.publish((0..200).map(|n| proto::Event { payload: vec![1; if n == 90 { 20_000 } else { 100 }], ..numbered(n) }))
-        .await;
+    let mut events: Vec<_> = (0..200).map(numbered).collect();
+    // A record of its own, since a dead letter holds back the later events of its record.
+    events[90] = padded_order(1000, 20_000);
+    hub.publish(events).await;
     assert_eq!(until_delivered(&hub, "narrow").await.dead_letters, 1);
     assert_eq!(numbers(kafka, "narrow"), (0..200).filter(|&n| n != 90).collect::<Vec<_>>());
 }
