@@ -78,6 +78,21 @@ def test_every_part_of_an_event_comes_back(client: Client) -> None:
     assert pickle.loads(pickle.dumps(received)) == copy.deepcopy(received) == sent
 
 
+def test_a_delivery_is_whole_whichever_part_is_read_first(client: Client) -> None:
+    exact = {"d": v1.Value(decimal_value="1e3"), "same": v1.Value(int_value=1)}
+    sent = event(before=exact, after={"d": 2, "same": 1}).to_proto()
+    with client.consumer("s", "*") as consumer, client.publisher() as publisher:
+        for _ in range(4):
+            publisher.publish(sent)
+        deliveries = [consumer.receive()[0] for _ in range(4)]
+    assert deliveries[0].event.to_proto() == sent
+    assert deliveries[1].event.changed == ["d"]
+    assert pickle.loads(pickle.dumps(deliveries[2].event.before)) == {"d": 1000, "same": 1}
+    assert deliveries[3].proto.event == sent
+    for offset, delivery in enumerate(deliveries, 1):
+        assert (delivery.offset, delivery.event.to_proto(), delivery.proto.event) == (offset, sent, sent)
+
+
 @pytest.mark.parametrize("name", ["id", "company", "division", "content_type", "ordering_key"])
 def test_a_lone_detail_is_sent(name: str) -> None:
     assert getattr(event(**{name: "x"}).to_proto(), name) == "x"

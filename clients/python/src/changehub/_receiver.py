@@ -19,6 +19,8 @@ _FIRST_ATTACH_SECONDS = 5.0
 ANSWER_SECONDS = 30.0
 # A stream that lasted this long was healthy, so the waits start small again.
 _HEALTHY_SECONDS = 1.0
+# The least time between the requests of a consumer with a backlog. Each costs as much as dozens of events.
+_GATHER_SECONDS = 0.01
 
 
 class Receiver:
@@ -212,6 +214,8 @@ class Receiver:
         while (request := self._work.wait(partial(_next_request, session), session.extension_interval)) != b"":
             if request:
                 yield request
+                pause = min(_GATHER_SECONDS, session.extension_interval / 2)
+                self._wishes.wait(lambda: not session.can_gather_acks or None, pause)
 
 
 def _next_request(session: Session) -> bytes | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields
 from datetime import datetime, timedelta
 from enum import Enum
 from functools import lru_cache
@@ -91,28 +91,35 @@ class Event:
     @classmethod
     def from_proto(cls, message: v1.Event) -> Event:
         """An event from the generated stubs. Its records are views of the message."""
-        operation = _OPERATIONS.get(message.operation)
-        if operation is None:
-            raise Invalid(f"operation {message.operation} is unknown to this client; upgrade the changehub package")
-        return cls(
-            message.publisher,
-            message.name,
-            operation,
-            before=Record(message.before),
-            after=Record(message.after),
-            key_fields=message.key_fields[:],
-            id=message.id,
-            time=read_time(message.time) if message.HasField("time") else None,
-            origin=_read_origin(message.origin) if message.HasField("origin") else None,
-            company=message.company,
-            division=message.division,
-            attributes=dict(message.attributes) if message.attributes else {},
-            payload=message.payload,
-            content_type=message.content_type,
-            ordering_key=message.ordering_key,
-            priority=message.priority,
-            ttl=_read_ttl(message) if message.HasField("ttl") else None,
-        )
+        event = read_event(message, Record(message.before))
+        return event if cls is Event else cls(**{each.name: getattr(event, each.name) for each in fields(Event)})
+
+
+def read_event(message: v1.Event, before: Record) -> Event:
+    operation = _OPERATIONS.get(message.operation)
+    if operation is None:
+        raise Invalid(f"operation {message.operation} is unknown to this client; upgrade the changehub package")
+    has = message.HasField
+    # Faster than passing every member to the constructor by keyword.
+    event = object.__new__(Event)
+    event.publisher = message.publisher
+    event.name = message.name
+    event.operation = operation
+    event.before = before
+    event.after = Record(message.after)
+    event.key_fields = message.key_fields[:]
+    event.id = message.id
+    event.time = read_time(message.time) if has("time") else None
+    event.origin = _read_origin(message.origin) if has("origin") else None
+    event.company = message.company
+    event.division = message.division
+    event.attributes = dict(attributes) if (attributes := message.attributes) else {}
+    event.payload = message.payload
+    event.content_type = message.content_type
+    event.ordering_key = message.ordering_key
+    event.priority = message.priority
+    event.ttl = _read_ttl(message) if has("ttl") else None
+    return event
 
 
 def _read_origin(origin: v1.Origin) -> Origin:

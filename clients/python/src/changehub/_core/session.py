@@ -2,37 +2,18 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from operator import attrgetter
 
 from .. import v1
 from .delivery import Delivery, FailureKind, Settler
 from .errors import Reject, Retry, Unavailable
+from .partial import read_leases, read_response
 
 # Keeps a settlement far below the hub's limit on a request.
 _LEASES_IN_A_SETTLEMENT = 16_384
-
-
-def _undecoded_response() -> Any:
-    """SubscribeResponse with its deliveries as bytes.
-
-    Decoded, they take several times the memory, and one event that a caller keeps would pin its whole response.
-    """
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="undecoded.proto", syntax="proto3")
-    fields = file.message_type.add(name="Response").field
-    response = v1.SubscribeResponse
-    fields.add(
-        name="deliveries", number=response.DELIVERIES_FIELD_NUMBER, type=field.TYPE_BYTES, label=field.LABEL_REPEATED
-    )
-    fields.add(name="rewound", number=response.REWOUND_FIELD_NUMBER, type=field.TYPE_BOOL)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Response"))
-
-
-_Response = _undecoded_response()
+# With this many deliveries at hand, the caller will not run out while acknowledgements gather.
+_BACKLOG = 1024
+_LEASE = attrgetter("lease")
 
 
 class Session:
@@ -44,8 +25,8 @@ class Session:
         self.ending = False
         self._settler = settler
         self._max_handling_time = max_handling_time
-        # Bounded by the stream's window.
-        self._inbox: deque[bytes] = deque()
+        # Bounded by the stream's window. Each is encoded, and has its lease beside it.
+        self._inbox: deque[tuple[bytes, int]] = deque()
         # Handed out and unsettled, oldest first, each with the time of handing out.
         self._held: dict[Delivery, float] = {}
         self._put_back: deque[Delivery] = deque()
@@ -61,12 +42,13 @@ class Session:
         self.ack_deadline = int(headers.get("changehub-ack-deadline-ms", 30_000)) / 1000
 
     def receive(self, encoded_response: bytes) -> None:
-        response = _Response.FromString(encoded_response)
+        response = read_response(encoded_response)
         if response.rewound:
             self._drop_deliveries()
             self._awaits_rewind = False
         if not (self._awaits_rewind or self.ending):
-            self._inbox.extend(response.deliveries)
+            leases = map(_LEASE, read_leases(encoded_response).deliveries[:])
+            self._inbox.extend(zip(response.deliveries[:], leases, strict=True))
 
     def take(self, most: int, now: float) -> list[Delivery]:
         while self._put_back:
@@ -74,10 +56,12 @@ class Session:
             if delivery in self._held:
                 self._held[delivery] = now
                 return [delivery]
-        taken: list[Delivery] = []
-        while self._inbox and len(taken) < most:
-            delivery = Delivery(v1.Delivery.FromString(self._inbox.popleft()), self._settler)
-            self._held[delivery] = now
+        inbox, held, settler = self._inbox, self._held, self._settler
+        taken = []
+        for _ in range(min(most, len(inbox))):
+            encoded, lease = inbox.popleft()
+            delivery = Delivery(encoded, lease, settler)
+            held[delivery] = now
             taken.append(delivery)
         return taken
 
@@ -91,7 +75,7 @@ class Session:
         self.has_settled = True
         if len(self._acks) == _LEASES_IN_A_SETTLEMENT:
             self._seal_acks()
-        self._acks.append(delivery.proto.lease)
+        self._acks.append(delivery._lease)
         return len(self._acks) == 1
 
     def fail(self, delivery: Delivery, kind: FailureKind, failure: v1.Failure) -> None:
@@ -128,6 +112,10 @@ class Session:
         # At most a second, since the subscriber's deadline may be shortened while the stream lasts.
         return min(max(self.ack_deadline / 4, 0.005), 1.0)
 
+    @property
+    def can_gather_acks(self) -> bool:
+        return len(self._inbox) >= _BACKLOG and not self._settlements
+
     def next_settlement(self, now: float) -> v1.Settlement | None:
         self._seal_acks()
         if self._settlements:
@@ -137,7 +125,7 @@ class Session:
             oldest, since = next(iter(self._held.items()))
             if now - since < self._max_handling_time:
                 self._last_extension = now
-                return v1.Settlement(extend=[oldest.proto.lease])
+                return v1.Settlement(extend=[oldest._lease])
         return None
 
     def end(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import v1
 from .errors import Invalid
+from .partial import read_only_before
 from .timestamp import read_time
 
 # Under a caller's context that traps nothing, a number out of range would turn into NaN.
@@ -83,3 +84,20 @@ class Record(Mapping[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Record, (dict(self.fields),)
+
+
+class EncodedBefore(Record):
+    """The `before` of an encoded delivery, decoded when it is first used."""
+
+    __slots__ = ("_delivery",)
+
+    def __init__(self, delivery: bytes) -> None:
+        self._delivery = delivery
+
+    def __getattr__(self, name: str) -> Mapping[str, v1.Value]:
+        # Python comes here only while the slot is empty.
+        if name != "fields":
+            raise AttributeError(f"a record has no attribute {name!r}")
+        fields: Mapping[str, v1.Value] = read_only_before(self._delivery).event.before
+        self.fields = fields
+        return fields

@@ -12,7 +12,7 @@ from typing import Any
 from .. import v1
 from .errors import Invalid
 from .timestamp import write_time
-from .values import Record
+from .values import EncodedBefore, Record
 
 # A key on the wire is a field's number and its wire type.
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
@@ -66,7 +66,7 @@ def _entry_head(side: int, name: str, kind: int, length: int) -> bytes:
 
 
 def write_record(side: int, record: Mapping[str, Any], parts: list[bytes]) -> None:
-    fields = record.fields if type(record) is Record else record
+    fields = record.fields if type(record) is Record or type(record) is EncodedBefore else record
     for name, value in fields.items():
         try:
             # The usual kinds come first, and without a call.
