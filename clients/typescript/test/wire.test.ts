@@ -96,6 +96,17 @@ test("random events are written and read as the generated code does", (t) => {
   }
 });
 
+test("names that push each other out of the cache are read as they were written", (t) => {
+  const random = seeded(t);
+  const name = () => Array.from({ length: random(5) }, () => ["a", "B", "é", "Ã", "©", "\0"][random(6)]).join("");
+  for (let round = 0; round < 2000; round++) {
+    const after = bare(range(1, 8).map((index): [string, Value] => ["x".repeat(random(2) * 60) + name(), index]));
+    const request = new Reader(encode({ publisher: "shop", name: "orders", operation: "create", after }));
+    request.uint32();
+    assert.deepEqual(readEvent(request.nested()).after, after);
+  }
+});
+
 test("it reads encodings that are valid and unusual", () => {
   const sized = (key: number, ...content: number[]) => [key, content.length, ...content];
   const field = (name: string, ...values: number[][]) =>

@@ -12,12 +12,16 @@ const SLICED_EVENT = 8192;
 /** A string that has been a property's name before is a faster one, and names tend to come in the same order. */
 interface Name {
   text: string;
+  /** In bytes. */
+  size: number;
   /** The slot of the name that last came after this one. */
   next: number;
 }
 
-/** Recent ASCII names, by a hash of their bytes. */
-const names = Array.from({ length: 4096 }, (): Name => ({ text: "", next: 0 }));
+/** Recent names, by a hash of their bytes. */
+const names = Array.from({ length: 4096 }, (): Name => ({ text: "", size: 0, next: 0 }));
+/** The bytes of each slot's name, which are faster to compare than its characters. */
+const spellings = new Uint8Array(names.length * SHORT_TEXT);
 let lastName = names[0] as Name;
 
 /** V8 gives a constructor's objects a fast layout, where `Object.create(null)` makes a hash table. */
@@ -30,17 +34,23 @@ function newRecord(): Fields {
 
 /** Cuts short ASCII texts from one string, which saves a call into Node's native code for each. */
 class EventReader extends Reader {
-  readonly #start = this.at;
-  readonly #latin1 = this.end - this.at <= SLICED_EVENT ? this.buffer.toString("latin1", this.at, this.end) : undefined;
+  declare private readonly start: number;
+  declare private readonly latin1: string | undefined;
+
+  constructor(buffer: Buffer, at: number, end: number) {
+    super(buffer, at, end);
+    this.start = at;
+    this.latin1 = end - at <= SLICED_EVENT ? buffer.toString("latin1", at, end) : undefined;
+  }
 
   override text(): string {
     const end = this.contentEnd();
     const { buffer, at } = this;
     this.at = end;
-    if (this.#latin1 !== undefined && end - at <= SHORT_TEXT) {
+    if (this.latin1 !== undefined && end - at <= SHORT_TEXT) {
       let bits = 0;
       for (let index = at; index < end; index++) bits |= buffer[index] as number;
-      if (bits < 0x80) return this.#latin1.slice(at - this.#start, end - this.#start);
+      if (bits < 0x80) return this.latin1.slice(at - this.start, end - this.start);
     }
     return buffer.toString("utf8", at, end);
   }
@@ -50,16 +60,10 @@ class EventReader extends Reader {
     const { buffer, at } = this;
     this.at = end;
     if (end - at > SHORT_TEXT) return buffer.toString("utf8", at, end);
-    if (!spells(buffer, at, end, (names[lastName.next] as Name).text)) {
+    if (!spells(buffer, at, end, lastName.next)) {
       let slot = 0;
       for (let index = at; index < end; index++) slot = (slot * 31 + (buffer[index] as number)) & (names.length - 1);
-      const name = names[slot] as Name;
-      if (!spells(buffer, at, end, name.text)) {
-        const text = buffer.toString("utf8", at, end);
-        // Only an ASCII name has the same codes as bytes.
-        if (text.length !== end - at) return text;
-        name.text = text;
-      }
+      if (!spells(buffer, at, end, slot)) remember(buffer, at, end, slot);
       lastName.next = slot;
     }
     lastName = names[lastName.next] as Name;
@@ -67,16 +71,23 @@ class EventReader extends Reader {
   }
 }
 
-function spells(buffer: Buffer, at: number, end: number, text: string): boolean {
-  if (text.length !== end - at) return false;
-  for (let index = 0; index < text.length; index++) if (text.charCodeAt(index) !== buffer[at + index]) return false;
+function spells(buffer: Buffer, at: number, end: number, slot: number): boolean {
+  if ((names[slot] as Name).size !== end - at) return false;
+  for (let known = slot * SHORT_TEXT; at < end; at++, known++) if (spellings[known] !== buffer[at]) return false;
   return true;
+}
+
+function remember(buffer: Buffer, at: number, end: number, slot: number): void {
+  const name = names[slot] as Name;
+  name.text = buffer.toString("utf8", at, end);
+  name.size = buffer.copy(spellings, slot * SHORT_TEXT, at, end);
 }
 
 /** Decodes an event. As protobuf has it, the last of a repeated scalar counts and repeated messages merge. */
 export function readEvent({ buffer, at, end }: Reader): HubEvent {
   const input = new EventReader(buffer, at, end);
-  const [before, after] = [newRecord(), newRecord()];
+  const before = newRecord();
+  const after = newRecord();
   const event: HubEvent = { publisher: "", name: "", operation: "create", before, after, keyFields: [] };
   let operation = 0;
   let time: Time | undefined;

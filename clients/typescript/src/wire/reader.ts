@@ -1,10 +1,15 @@
 /** Reads protobuf fields from a stretch of a buffer. */
 export class Reader {
-  constructor(
-    readonly buffer: Buffer,
-    public at = 0,
-    readonly end = buffer.length,
-  ) {}
+  // Only declared, since a field that starts as `undefined` loses its fast layout.
+  declare readonly buffer: Buffer;
+  declare at: number;
+  declare readonly end: number;
+
+  constructor(buffer: Buffer, at = 0, end = buffer.length) {
+    this.buffer = buffer;
+    this.at = at;
+    this.end = end;
+  }
 
   copy(): Reader {
     return new Reader(this.buffer, this.at, this.end);
@@ -12,11 +17,15 @@ export class Reader {
 
   /** A varint's low 32 bits. */
   uint32(): number {
-    const first = this.#byte();
-    if (first < 0x80) return first;
+    // Short enough for V8 to inline everywhere.
+    const first = this.byte();
+    return first < 0x80 ? first : this.longUint32(first);
+  }
+
+  private longUint32(first: number): number {
     let value = first & 0x7f;
     for (let shift = 7; ; shift += 7) {
-      const byte = this.#byte();
+      const byte = this.byte();
       if (shift < 32) value |= (byte & 0x7f) << shift;
       if (byte < 0x80) return value >>> 0;
     }
@@ -26,13 +35,13 @@ export class Reader {
   varint(): number | bigint {
     let value = 0;
     for (let scale = 1; scale < 2 ** 49; scale *= 0x80) {
-      const byte = this.#byte();
+      const byte = this.byte();
       value += (byte & 0x7f) * scale;
       if (byte < 0x80) return value;
     }
     let large = BigInt(value);
     for (let shift = 49n; ; shift += 7n) {
-      const byte = this.#byte();
+      const byte = this.byte();
       large |= BigInt(byte & 0x7f) << shift;
       if (byte < 0x80) return BigInt.asUintN(64, large);
     }
@@ -43,11 +52,11 @@ export class Reader {
   }
 
   fixed64(): bigint {
-    return this.buffer.readBigUInt64LE(this.#pass(8));
+    return this.buffer.readBigUInt64LE(this.pass(8));
   }
 
   double(): number {
-    return this.buffer.readDoubleLE(this.#pass(8));
+    return this.buffer.readDoubleLE(this.pass(8));
   }
 
   /** Reads a size, and returns where the content that follows it ends. */
@@ -59,35 +68,36 @@ export class Reader {
 
   /** Passes over a sized field, and returns a reader of its content. */
   nested(): Reader {
-    return new Reader(this.buffer, this.#pass(this.uint32()), this.at);
+    return new Reader(this.buffer, this.pass(this.uint32()), this.at);
   }
 
   text(): string {
-    return this.buffer.toString("utf8", this.#pass(this.uint32()), this.at);
+    return this.buffer.toString("utf8", this.pass(this.uint32()), this.at);
   }
 
   /** A copy, so that it does not keep a whole response in memory. */
   bytes(): Uint8Array {
-    return new Uint8Array(this.buffer.subarray(this.#pass(this.uint32()), this.at));
+    return new Uint8Array(this.buffer.subarray(this.pass(this.uint32()), this.at));
   }
 
   /** Passes over the field whose key was just read. */
   skip(key: number): void {
     const type = key & 7;
     if (type === 0) this.uint32();
-    else if (type === 1) this.#pass(8);
-    else if (type === 2) this.#pass(this.uint32());
-    else if (type === 5) this.#pass(4);
+    else if (type === 1) this.pass(8);
+    else if (type === 2) this.pass(this.uint32());
+    else if (type === 5) this.pass(4);
     else if (type === 3) for (let inner = this.uint32(); inner !== key + 1; inner = this.uint32()) this.skip(inner);
     else throw malformed();
   }
 
-  #byte(): number {
+  // With `#`, each new reader and each call would pay for a check of the class.
+  private byte(): number {
     if (this.at >= this.end) throw malformed();
     return this.buffer[this.at++] as number;
   }
 
-  #pass(size: number): number {
+  private pass(size: number): number {
     if (this.at + size > this.end) throw malformed();
     return (this.at += size) - size;
   }
