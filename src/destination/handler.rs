@@ -56,6 +56,11 @@ pub struct Habits {
 pub trait Handler: Send + Sync {
     fn habits(&self) -> Habits;
 
+    /// Whether all earlier outcomes must be on disk before each call, so that no crash brings back what was settled.
+    fn needs_durable_outcomes(&self) -> bool {
+        false
+    }
+
     /// Called by each worker before its first event, and again after an outage. An error is an outage.
     async fn open(&self) -> Result<Box<dyn Connection>, String>;
 }

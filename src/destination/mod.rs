@@ -113,6 +113,10 @@ impl Destination {
         make().map(Some).map_err(|cause| format!("destination: {cause}"))
     }
 
+    pub fn needs_durable_outcomes(&self) -> bool {
+        self.handler.needs_durable_outcomes()
+    }
+
     /// Writes deliveries in the destination's format, up to the first that cannot be.
     pub fn pack(&self, deliveries: Vec<Delivery>, identities: Vec<Identity>) -> Load {
         let leases = deliveries.iter().map(|delivery| delivery.lease).collect();

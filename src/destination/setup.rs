@@ -138,6 +138,16 @@ impl<'a> Setup<'a> {
         self.arguments.take_prefixed(prefix)
     }
 
+    /// The arguments that are left, apart from those that every destination takes and the names of secrets.
+    pub fn other_texts(&mut self) -> BTreeMap<String, String> {
+        let (others, left): (BTreeMap<_, _>, _) =
+            std::mem::take(&mut self.arguments.left).into_iter().partition(|(name, _)| {
+                !["workers", "batch", "timeout"].contains(name) && !self.secrets.known.contains(name)
+            });
+        self.arguments.left = left;
+        others.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
     /// Empty when settings are checked apart from a server, and stand for a secret that it has.
     pub fn secret(&mut self, name: &'static str) -> Option<&'a str> {
         self.secrets.take(name)

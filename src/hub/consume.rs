@@ -173,7 +173,7 @@ impl Hub {
         Ok(ignored)
     }
 
-    async fn make_settlements_durable(&self, subscriber: u64) -> Result<(), Status> {
+    pub(super) async fn make_settlements_durable(&self, subscriber: u64) -> Result<(), Status> {
         // So that status shows a dead letter's followers once the caller has its answer.
         self.finish_upkeep(subscriber, |journal| journal.seeks_followers()).await;
         self.durably(|tenant| {

@@ -142,6 +142,11 @@ async fn push(session: &Session, destination: &Destination, worker: &mut Worker,
     };
     let send = async {
         while let Some(mut load) = loads.recv().await {
+            if destination.needs_durable_outcomes()
+                && session.hub.make_settlements_durable(session.taker.subscriber).await.is_err()
+            {
+                return;
+            }
             let Ok(outages) = session.confirm(&mut load) else { return };
             if !load.leases.is_empty() {
                 let results = worker.send(&load, outages).await;
