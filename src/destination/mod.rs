@@ -1,7 +1,10 @@
 //! Systems that the hub pushes a journal to: one file a handler, behind one interface.
 
 mod amqp;
+mod channel;
 mod doubt;
+mod forward;
+mod grpc;
 mod handler;
 mod http;
 mod kafka;
@@ -45,6 +48,10 @@ type Constructor = fn(&mut Setup) -> Result<Box<dyn Handler>, String>;
 const HANDLERS: &[(&str, Constructor)] = &[
     ("amqp", amqp::new),
     ("amqps", amqp::new),
+    ("changehub", forward::new),
+    ("changehubs", forward::new),
+    ("grpc", grpc::new),
+    ("grpcs", grpc::new),
     ("http", http::new),
     ("https", http::new),
     ("kafka", kafka::new),

@@ -1,6 +1,7 @@
 //! Events as the bytes that arrived: checking, reading and reshaping them.
 
 mod delivery;
+mod envelope;
 mod identity;
 mod number;
 mod record;
@@ -14,6 +15,7 @@ mod wire;
 use std::fmt;
 
 pub use delivery::{DELIVERY_OVERHEAD, Delivery, put_length, put_number, timestamp};
+pub use envelope::{attribute, with_attribute, without_contents};
 pub use identity::{Identity, Key, Scope, name_hash};
 pub use record::{Entry, Sorted};
 pub use reshape::{check_projection, reshape};

@@ -1,0 +1,37 @@
+//! What surrounds an accepted event's records, read and changed in its bytes. Unknown fields stay.
+
+use super::wire::{Field, Fields, put_bytes, tag};
+
+/// The numbers of a map entry's fields.
+const NAME: u32 = 1;
+const VALUE: u32 = 2;
+
+fn value_if_named<'a>(field: Field<'a>, name: &str) -> Option<&'a [u8]> {
+    let entry = field.bytes().ok().filter(|_| field.number == tag::ATTRIBUTES)?;
+    let part = |number| Fields(entry).repeated(number).last().unwrap_or_default();
+    (part(NAME) == name.as_bytes()).then(|| part(VALUE))
+}
+
+pub fn attribute<'a>(event: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    Fields(event).trusted().filter_map(|(field, _)| value_if_named(field, name)).last()
+}
+
+pub fn with_attribute(event: &[u8], name: &str, value: &[u8]) -> Vec<u8> {
+    let mut entry = Vec::new();
+    put_bytes(NAME, name.as_bytes(), &mut entry);
+    put_bytes(VALUE, value, &mut entry);
+    let mut out = keep(event, event.len() + entry.len() + 8, |field| value_if_named(field, name).is_none());
+    put_bytes(tag::ATTRIBUTES, &entry, &mut out);
+    out
+}
+
+/// The event without its records and payload.
+pub fn without_contents(event: &[u8]) -> Vec<u8> {
+    keep(event, 0, |field| !matches!(field.number, tag::BEFORE | tag::AFTER | tag::PAYLOAD))
+}
+
+fn keep(event: &[u8], capacity: usize, wanted: impl Fn(Field) -> bool) -> Vec<u8> {
+    let mut out = Vec::with_capacity(capacity);
+    Fields(event).trusted().filter(|(field, _)| wanted(*field)).for_each(|(_, encoded)| out.extend_from_slice(encoded));
+    out
+}
