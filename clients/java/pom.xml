@@ -116,6 +116,7 @@
             <includes>
               <include>src/**/*.java</include>
               <include>tools/src/**/*.java</include>
+              <include>examples/*.java</include>
             </includes>
             <googleJavaFormat>
               <version>1.28.0</version>
@@ -132,6 +133,7 @@
           <sourceDirectories>
             <sourceDirectory>src</sourceDirectory>
             <sourceDirectory>tools/src</sourceDirectory>
+            <sourceDirectory>examples</sourceDirectory>
           </sourceDirectories>
         </configuration>
         <dependencies>
