@@ -16,6 +16,7 @@ mod ids;
 mod jobs;
 mod keys;
 mod moving;
+mod pressure;
 mod producers;
 mod publish;
 mod push;
@@ -42,6 +43,7 @@ pub use self::{
     changes::Action,
     consume::{Batch, Session},
     jobs::Order,
+    pressure::{Held, Pressure},
     publish::Publication,
     search::{JournalEntry, Page},
     settings::check_subscriber,

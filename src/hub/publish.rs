@@ -9,7 +9,7 @@ use prost::Message;
 use tonic::{Code, Status};
 
 use super::{
-    Hub,
+    Hub, Pressure,
     changes::{Changes, Numbered, Request},
     clock::{self, NANOS_IN_MILLI},
     collect::DISK_RESERVE,
@@ -59,7 +59,7 @@ fn refuse_event(code: Code, index: usize, cause: &str) -> Status {
 }
 
 /// A refusal that the same request may get past later.
-fn refuse_for_now(message: String) -> Status {
+pub(super) fn refuse_for_now(message: String) -> Status {
     with_metadata(Status::resource_exhausted(message), "changehub-retry", 1)
 }
 
@@ -111,6 +111,9 @@ impl Hub {
             from_hub: false,
         };
         let bytes = publication.events.iter().map(|event| event.len() + size_of::<crate::store::Item>()).sum();
+        static WAITING: Pressure = Pressure::new();
+        let mut waiting = WAITING.share();
+        waiting.add(bytes)?;
         let room = self.store.room(bytes).await;
         match bytes > HEAVY_BYTES {
             true => tokio::task::block_in_place(|| self.admit(&request, Some(room))),

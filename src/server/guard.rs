@@ -1,4 +1,4 @@
-//! Refuses a message that is over its limit as soon as its length is known, before any of it is kept.
+//! Refuses a message that is over its limit as soon as its length is known, and bounds those that have half arrived.
 
 use std::{
     pin::Pin,
@@ -14,12 +14,17 @@ use tonic::{
     server::NamedService,
 };
 
-use crate::limits::{MIB, REQUEST_BYTES};
+use crate::{
+    hub::{Held, Pressure},
+    limits::{MIB, REQUEST_BYTES},
+};
 
 /// The limit on messages that carry no events.
 const OTHER_REQUEST_BYTES: usize = MIB;
 /// gRPC puts a flag and a four-byte length before each message.
 const PREFIX_BYTES: usize = 5;
+
+static ARRIVING: Pressure = Pressure::new();
 
 #[derive(Clone)]
 pub struct Guarded<S>(pub S);
@@ -40,7 +45,14 @@ impl<S: Service<Request<GuardedBody>>> Service<Request<Body>> for Guarded<S> {
     fn call(&mut self, request: Request<Body>) -> S::Future {
         let publishes = request.uri().path().starts_with("/changehub.v1.HubService/Publish");
         let limit = if publishes { REQUEST_BYTES } else { OTHER_REQUEST_BYTES };
-        self.0.call(request.map(|body| GuardedBody { body, limit, prefix: Vec::new(), message_left: 0, refusal: None }))
+        self.0.call(request.map(|body| GuardedBody {
+            body,
+            limit,
+            prefix: Vec::new(),
+            message_left: 0,
+            arrived: ARRIVING.share(),
+            refusal: None,
+        }))
     }
 }
 
@@ -50,6 +62,8 @@ pub struct GuardedBody {
     /// As much of the next message's prefix as has come.
     prefix: Vec<u8>,
     message_left: usize,
+    /// Of the message under way.
+    arrived: Held,
     refusal: Option<Status>,
 }
 
@@ -60,6 +74,11 @@ impl GuardedBody {
         loop {
             let passed = self.message_left.min(data.len() - at);
             (at, self.message_left) = (at + passed, self.message_left - passed);
+            if self.message_left == 0 {
+                self.arrived.clear();
+            } else if let Err(refusal) = self.arrived.add(passed) {
+                self.refusal = Some(refusal);
+            }
             let Some(&byte) = data.get(at) else { return };
             self.prefix.push(byte);
             if self.prefix.len() == PREFIX_BYTES {

@@ -170,3 +170,30 @@ async fn no_damaged_event_that_is_accepted_breaks_a_consumer() {
     assert!(!got.is_empty());
     assert_eq!(got, accepted);
 }
+
+#[tokio::test]
+async fn requests_that_never_finish_arriving_are_bounded_and_hold_nobody_up() {
+    use tokio_stream::StreamExt;
+    use tonic::codegen::{Service, http};
+
+    let hub = Hub::start();
+    hub.create(subscriber("billing")).await;
+    let length = 16 << 20;
+    let most_of_it = bytes::Bytes::from([&[0][..], &(length as u32).to_be_bytes(), &vec![0; length - 1]].concat());
+    let mut calls = tokio::task::JoinSet::new();
+    for _ in 0..17 {
+        let frames = tokio_stream::once(Ok::<_, tonic::Status>(hyper::body::Frame::data(most_of_it.clone())));
+        let body = tonic::body::Body::new(http_body_util::StreamBody::new(frames.chain(tokio_stream::pending())));
+        let request =
+            http::Request::post("/changehub.v1.HubService/Publish").header("content-type", "application/grpc");
+        let mut channel = hub.channel();
+        calls.spawn(async move {
+            std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+            channel.call(request.body(body).unwrap()).await.unwrap()
+        });
+    }
+    let refused = soon("a refusal", calls.join_next()).await.unwrap().unwrap();
+    let status = tonic::Status::from_header_map(refused.headers()).unwrap();
+    assert_status(&status, tonic::Code::ResourceExhausted, &["256 MiB", "again later"]);
+    assert_eq!(hub.publish(orders([1])).await.routed, 1);
+}

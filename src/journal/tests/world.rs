@@ -256,7 +256,7 @@ impl World {
         for record in &self.since_checkpoint {
             match record {
                 Record::Arrivals(arrivals, first_sequence, accepted) => {
-                    drop(self.journal.append(arrivals, *first_sequence, *accepted))
+                    self.journal.append(arrivals, *first_sequence, *accepted);
                 }
                 Record::Edit(edit) => {
                     self.journal.replay(&prost::Message::decode(&prost::Message::encode_to_vec(edit)[..]).unwrap())
