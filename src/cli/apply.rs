@@ -22,7 +22,7 @@ use super::{
     connection::Connection,
     output::{counted, escape, note, print},
 };
-use crate::{format::as_utf8, limits::MIB};
+use crate::{destination::secrets, format::as_utf8, limits::MIB};
 
 const FILE_BYTES: usize = 64 * MIB;
 
@@ -48,6 +48,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let wanted = read(&args.file).map_err(unchanged)?;
     let client = args.connection.client().await?;
     let current = Config::of_hub(&client).await?;
+    check_secrets(&current, &wanted).map_err(unchanged)?;
 
     // Specs come first, so that a new subscriber's first event has its key.
     let mut changes = compare(&current.specs, &wanted.specs, Call::for_spec);
@@ -104,7 +105,18 @@ fn read(path: &Path) -> anyhow::Result<Config> {
     })?;
     // Git changes line endings, and a condition over several lines must not change with them.
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    Config::parse(&text).map_err(|fault| anyhow!("{name}, line {}: {}", fault.line(&text), escape(&fault.cause)))
+    Config::parse_in(&text, path.parent().unwrap_or(path))
+        .map_err(|fault| anyhow!("{name}, line {}: {}", fault.line(&text), escape(&fault.cause)))
+}
+
+/// An empty secret keeps the hub's, so the hub must have one.
+fn check_secrets(current: &Config, wanted: &Config) -> anyhow::Result<()> {
+    for (name, subscriber) in &wanted.subscribers {
+        let Some(mut destination) = subscriber.destination.clone() else { continue };
+        let old = current.subscribers.get(name).and_then(|old| old.destination.as_ref());
+        secrets::gather(&mut destination, old).map_err(|cause| anyhow!("subscriber {name}: {cause}"))?;
+    }
+    Ok(())
 }
 
 fn check_pruning(current: &Config, wanted: &Config) -> anyhow::Result<()> {
@@ -200,7 +212,11 @@ impl Call {
 
     fn for_subscriber(old: Option<&Subscriber>, new: Option<&Subscriber>, difference: &[Difference]) -> Self {
         let subscriber = new.or(old).cloned().unwrap_or_default();
-        let paths = difference.iter().map(|setting| setting.path.into()).collect();
+        // Emptying each of its settings would leave a destination without a URL.
+        let is_removed = |path: &str| subscriber.destination.is_none() && path.starts_with("destination.");
+        let paths =
+            difference.iter().map(|setting| if is_removed(setting.path) { "destination" } else { setting.path });
+        let paths = paths.map(String::from).collect();
         match (old, new) {
             (None, _) => Self::Create(subscriber),
             (_, None) => Self::Delete(subscriber.name),

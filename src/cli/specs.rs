@@ -7,7 +7,7 @@ use super::{
     connection::Connection,
     output::{Table, escape, json_text, note, print},
     selection::not_blank,
-    subscribers::settings::{Words, one_of, word},
+    subscribers::settings::{Words, on_or_off, one_of, switch_word, word},
     units::{parse_proto_duration, show_duration},
 };
 
@@ -59,6 +59,9 @@ struct Put {
     /// The fields whose values make the ordering key, such as the order number
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',', value_parser = |name: &str| not_blank(name.trim()))]
     ordering_key: Vec<String>,
+    /// Whether the runs of these programs leave tombstones [default: as the hub's switch says]
+    #[arg(long, value_name = "SWITCH", value_parser = on_or_off(), ignore_case = true)]
+    tombstones: Option<bool>,
 }
 
 fn parse_pattern(text: &str) -> Result<(String, String), String> {
@@ -86,7 +89,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 priority: put.priority.unwrap_or_default(),
                 key_fields: put.key,
                 ordering_key_fields: put.ordering_key,
-                tombstones: None,
+                tombstones: put.tombstones,
             };
             let spec = admin.put_event_spec(PutEventSpecRequest { spec: Some(spec) }).await?.into_inner();
             print(escape(&format!("put {}", pattern(&spec).join(":"))))?;
@@ -118,6 +121,7 @@ fn print_json(spec: &EventSpec) -> std::io::Result<()> {
         "priority": spec.priority,
         "key_fields": spec.key_fields,
         "ordering_key_fields": spec.ordering_key_fields,
+        "tombstones": spec.tombstones,
     })))
 }
 
@@ -126,7 +130,7 @@ fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
         note("there are no specs; make one with `changehub specs put`");
         return Ok(());
     }
-    let mut table = Table::new(&["EVENTS", "PERSISTENCE", "TTL", "PRIORITY", "KEY", "ORDERING KEY"]);
+    let mut table = Table::new(&["EVENTS", "PERSISTENCE", "TTL", "PRIORITY", "KEY", "ORDERING KEY", "TOMBSTONES"]);
     for spec in specs {
         let cells = [
             pattern(spec).join(":"),
@@ -135,6 +139,7 @@ fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
             if spec.priority == 0 { String::new() } else { spec.priority.to_string() },
             spec.key_fields.join(","),
             spec.ordering_key_fields.join(","),
+            switch_word(spec.tombstones).unwrap_or_default().into(),
         ];
         table.row(cells.iter().map(|cell| if cell.is_empty() { "-" } else { cell }));
     }

@@ -3,6 +3,7 @@
 mod amqp;
 mod channel;
 mod doubt;
+mod file;
 mod forward;
 mod grpc;
 mod handler;
@@ -50,6 +51,7 @@ const HANDLERS: &[(&str, Constructor)] = &[
     ("amqps", amqp::new),
     ("changehub", forward::new),
     ("changehubs", forward::new),
+    ("file", file::new),
     ("grpc", grpc::new),
     ("grpcs", grpc::new),
     ("http", http::new),

@@ -1,7 +1,8 @@
 //! The message `Delivery`, around an event that stays the bytes that arrived.
 
 use bytes::Bytes;
-use prost::encoding::WireType;
+use changehub::{Received, proto};
+use prost::{Message, encoding::WireType};
 use prost_types::Timestamp;
 
 const NANOS_IN_SECOND: u64 = 1_000_000_000;
@@ -40,6 +41,35 @@ impl Delivery {
         put_number(8, self.requeues.into(), out);
         put_length(3, self.event.len(), out);
     }
+}
+
+impl From<proto::Delivery> for Delivery {
+    fn from(delivery: proto::Delivery) -> Self {
+        let proto::Delivery { offset, sequence, event, attempt, accept_time, lease, journal, requeues } = delivery;
+        let (event, accepted_nanos) =
+            (event.unwrap_or_default().encode_to_vec().into(), nanos(accept_time.unwrap_or_default()));
+        Self { offset, sequence, event, attempt, accepted_nanos, lease, journal, requeues }
+    }
+}
+
+/// Without the lease.
+impl From<&Received> for Delivery {
+    fn from(received: &Received) -> Self {
+        Self {
+            offset: received.offset(),
+            sequence: received.sequence(),
+            event: Bytes::copy_from_slice(received.encoded_event()),
+            attempt: received.attempt(),
+            accepted_nanos: nanos(received.accept_time()),
+            lease: 0,
+            journal: received.journal(),
+            requeues: received.requeues(),
+        }
+    }
+}
+
+fn nanos(time: Timestamp) -> u64 {
+    (time.seconds as u64).saturating_mul(NANOS_IN_SECOND).saturating_add(time.nanos as u64)
 }
 
 /// From nanoseconds since 1970.

@@ -1,5 +1,6 @@
 //! Events as the bytes that arrived: checking, reading and reshaping them.
 
+mod contents;
 mod delivery;
 mod envelope;
 mod identity;
@@ -14,10 +15,12 @@ mod wire;
 
 use std::fmt;
 
+pub use contents::Contents;
 pub use delivery::{DELIVERY_OVERHEAD, Delivery, put_length, put_number, timestamp};
 pub use envelope::{attribute, with_attribute, without_contents};
 pub use identity::{Identity, Key, Scope, name_hash};
-pub use record::{Entry, Sorted};
+pub use number::is_json_number;
+pub use record::{Entry, ShortText, Sorted};
 pub use reshape::{check_projection, reshape};
 pub use skim::{KEY_FIELDS, NAME_BYTES, NOTICE_PUBLISHER, Skimmed, check_priority, check_size, check_ttl};
 pub use value::{ValueRef, same_value};

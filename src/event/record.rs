@@ -2,7 +2,7 @@
 
 use super::{
     Invalid, Quoted, Side,
-    value::{ValueRef, is_plainly_valid},
+    value::{DECIMAL, TEXT, ValueRef, is_plainly_valid},
     wire::{Fields, Malformed, tag},
 };
 
@@ -33,9 +33,14 @@ pub struct Entry<'a> {
     pub(super) encoded: &'a [u8],
 }
 
+pub enum ShortText<'a> {
+    Text(&'a [u8]),
+    Decimal(&'a [u8]),
+}
+
 impl<'a> Entry<'a> {
     #[inline(always)]
-    fn trusted(encoded: &'a [u8]) -> Self {
+    pub(super) fn trusted(encoded: &'a [u8]) -> Self {
         match split_plain(encoded) {
             Some((name, _)) => Self { name, encoded },
             None => Self { name: Fields(encoded).repeated(ENTRY_NAME).last().unwrap_or_default(), encoded },
@@ -48,6 +53,18 @@ impl<'a> Entry<'a> {
             None => decode(self.encoded).ok().map(|(_, value)| value),
         };
         value.flatten().unwrap_or(ValueRef::Null)
+    }
+
+    /// The usual values without the check for UTF-8 that `value` repeats, which is most of its cost.
+    #[inline(always)]
+    pub fn short_text(self) -> Option<ShortText<'a>> {
+        let [key, length @ ..0x80, ref text @ ..] = *split_plain(self.encoded)?.1 else { return None };
+        match key {
+            _ if text.len() != usize::from(length) => None,
+            TEXT => Some(ShortText::Text(text)),
+            DECIMAL => Some(ShortText::Decimal(text)),
+            _ => None,
+        }
     }
 
     #[inline(always)]

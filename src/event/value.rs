@@ -93,6 +93,10 @@ impl<'a> ValueRef<'a> {
     }
 }
 
+/// The first byte of a `Value` message of that kind.
+pub(super) const TEXT: u8 = 5 << 3 | 2;
+pub(super) const DECIMAL: u8 = 7 << 3 | 2;
+
 /// Whether a `Value` message is one of the usual short forms, and valid. The rest take `merge` and `check`.
 #[inline(always)]
 pub(super) fn is_plainly_valid(message: &[u8]) -> bool {
@@ -100,8 +104,6 @@ pub(super) fn is_plainly_valid(message: &[u8]) -> bool {
     const BOOL: u8 = 2 << 3;
     const INT: u8 = 3 << 3;
     const DOUBLE: u8 = 4 << 3 | 1;
-    const TEXT: u8 = 5 << 3 | 2;
-    const DECIMAL: u8 = 7 << 3 | 2;
     match *message {
         [TEXT, length @ ..0x80, ref text @ ..] => text.len() == usize::from(length) && text.is_ascii(),
         [DECIMAL, length @ ..0x80, ref text @ ..] => text.len() == usize::from(length) && number::is_json_number(text),

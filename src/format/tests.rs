@@ -11,7 +11,7 @@ fn parse(line: &str) -> Result<Parsed, String> {
     EventParser::new(Format::Auto, Overrides::default()).parse(line)
 }
 
-fn event(line: &str) -> Event {
+pub(super) fn event(line: &str) -> Event {
     match parse(line) {
         Ok(Parsed::Event(event)) => event,
         other => panic!("{line} gave {other:?}"),
@@ -22,11 +22,11 @@ fn written(event: Event) -> String {
     let accept_time = Some(Timestamp::default());
     let delivery = Delivery { event: Some(event), offset: 7, sequence: 9, accept_time, ..Delivery::default() };
     let mut line = Vec::new();
-    write_delivery(&delivery, &mut line);
+    write_delivery(&delivery.into(), &mut line).unwrap();
     String::from_utf8(line).unwrap()
 }
 
-fn seeded() -> Rng {
+pub(super) fn seeded() -> Rng {
     let seed = std::env::var("SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
     println!("SEED={seed}");
     Rng::with_seed(seed)
@@ -59,7 +59,7 @@ fn any_value(rng: &mut Rng, all_kinds: bool) -> Value {
     Value { kind: Some(kind) }
 }
 
-fn any_event(rng: &mut Rng, all_kinds: bool) -> Event {
+pub(super) fn any_event(rng: &mut Rng, all_kinds: bool) -> Event {
     let record = |rng: &mut Rng| (0..rng.usize(..5)).map(|_| (any_text(rng), any_value(rng, all_kinds))).collect();
     Event {
         publisher: format!("p{}p", any_text(rng)),
@@ -104,6 +104,17 @@ fn kinds_that_json_lacks_are_written_the_same_after_a_round_trip() {
     for _ in 0..2000 {
         let line = written(Event { operation: Operation::Create.into(), ..any_event(&mut rng, true) });
         assert_eq!(written(event(&line)), line);
+    }
+}
+
+#[test]
+fn a_time_is_written_as_prost_displays_it() {
+    let mut rng = seeded();
+    for _ in 0..5000 {
+        let (time, mut out) = (any_time(&mut rng), Vec::new());
+        let time = if rng.bool() { time } else { Timestamp { nanos: 0, ..time } };
+        tokens::write_time(time, &mut out);
+        assert_eq!(String::from_utf8(out).unwrap(), format!("\"{time}\""));
     }
 }
 

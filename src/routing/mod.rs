@@ -25,6 +25,7 @@ use bytes::Bytes;
 
 pub use crate::event::NOTICE_PUBLISHER;
 use crate::event::{Identity, View};
+pub use condition::Transform;
 pub use router::Router;
 pub use seen::SeenNames;
 pub use selection::{Selection, interest, same_subscriptions};

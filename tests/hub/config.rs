@@ -114,7 +114,7 @@ fn specs_are_put_listed_replaced_and_deleted() {
     hub.cli(&[&["specs", "put", "shop:order*"], &flags[..]].concat()).ok();
     let spec = json!({
         "publisher": "shop", "name": "order*", "persistence": "memory", "ttl": "90s", "priority": 2,
-        "key_fields": ["a", "b"], "ordering_key_fields": ["a"],
+        "key_fields": ["a", "b"], "ordering_key_fields": ["a"], "tombstones": null,
     });
     assert_eq!(hub.cli(&["specs", "list", "--json"]).ok().json(), [spec]);
 
@@ -122,11 +122,11 @@ fn specs_are_put_listed_replaced_and_deleted() {
         let table = hub.cli(&["specs", "list"]).ok().stdout;
         table.lines().skip(1).map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect()
     };
-    assert_eq!(rows(), ["shop:order* memory 1m30s 2 a,b a"]);
+    assert_eq!(rows(), ["shop:order* memory 1m30s 2 a,b a -"]);
     hub.cli(&["specs", "put", "shop:order*", "--priority", "9"]).ok();
     hub.cli(&["specs", "put", "shop:order*", "--key", "a,a"]).fails(1, &["twice"]);
     hub.cli(&["specs", "put", "shop:orders:CU"]).fails(2, &["PUBLISHER:NAME"]);
-    assert_eq!(rows(), ["shop:order* durable - 9 - -"]);
+    assert_eq!(rows(), ["shop:order* durable - 9 - - -"]);
 
     hub.cli(&["specs", "delete", "SHOP:Order*"]).ok();
     hub.cli(&["specs", "delete", "shop:order*"]).fails(1, &["spec"]);

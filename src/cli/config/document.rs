@@ -1,5 +1,7 @@
 //! Walks parsed TOML, keeping the place of everything for messages.
 
+use std::path::Path;
+
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -45,6 +47,8 @@ pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
 pub struct Item<'a> {
     byte: usize,
     pub value: &'a DeValue<'a>,
+    /// From which the file's relative paths start.
+    pub folder: &'a Path,
 }
 
 /// A value, and which of the known paths it was given for.
@@ -53,13 +57,11 @@ pub struct Setting<'a> {
     pub item: Item<'a>,
 }
 
-impl<'a> From<&'a Spanned<DeValue<'a>>> for Item<'a> {
-    fn from(spanned: &'a Spanned<DeValue<'a>>) -> Self {
-        Self { byte: spanned.span().start, value: spanned.get_ref() }
-    }
-}
-
 impl<'a> Item<'a> {
+    pub fn new(spanned: &'a Spanned<DeValue<'a>>, folder: &'a Path) -> Self {
+        Self { byte: spanned.span().start, value: spanned.get_ref(), folder }
+    }
+
     pub fn fault(self, cause: impl Into<String>) -> Fault {
         Fault { byte: self.byte, cause: cause.into() }
     }
@@ -82,7 +84,13 @@ impl<'a> Item<'a> {
     }
 
     pub fn items(self) -> Result<impl Iterator<Item = Item<'a>>, Fault> {
-        Ok(self.value.as_array().ok_or_else(|| self.expected("a list in [ ]"))?.iter().map(Item::from))
+        let items = self.value.as_array().ok_or_else(|| self.expected("a list in [ ]"))?;
+        Ok(items.iter().map(move |item| Item::new(item, self.folder)))
+    }
+
+    pub fn members(self) -> Result<impl Iterator<Item = (&'a str, Item<'a>)>, Fault> {
+        let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
+        Ok(table.iter().map(move |(key, value)| (&**key.get_ref(), Item::new(value, self.folder))))
     }
 
     /// A table's values in the order of the file. A path such as `retry.wait` reaches into an inner table.
@@ -109,8 +117,8 @@ impl<'a> Item<'a> {
                 return Err(at_key(format!("`{path}` is spelled in two ways; keep to one")));
             }
             match paths.iter().position(|known| *known == path) {
-                Some(index) => settings.push(Setting { index, item: value.into() }),
-                None => Item::from(value).collect(&format!("{path}."), paths, settings)?,
+                Some(index) => settings.push(Setting { index, item: Item::new(value, self.folder) }),
+                None => Item::new(value, self.folder).collect(&format!("{path}."), paths, settings)?,
             }
         }
         Ok(())

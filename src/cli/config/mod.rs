@@ -1,20 +1,25 @@
 //! Subscribers and specs as TOML, which `apply` reads and `export` writes.
 
 mod document;
+mod named;
 mod settings;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod values;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use changehub::{
     Client,
     proto::{EventSpec, ListEventSpecsRequest, ListSubscribersRequest, Subscriber},
 };
 
-pub use self::{document::Fault, settings::Definition};
+pub use self::{
+    document::Fault,
+    named::{value_of_file, value_of_variable},
+    settings::Definition,
+};
 use self::{
     document::{Item, Setting},
     settings::Field,
@@ -46,9 +51,14 @@ impl Config {
 
     /// Reads a file, and checks it as the hub would.
     pub fn parse(text: &str) -> Result<Self, Fault> {
+        Self::parse_in(text, Path::new(""))
+    }
+
+    /// As `parse`, for a file in `folder`.
+    pub fn parse_in(text: &str, folder: &Path) -> Result<Self, Fault> {
         let root = document::parse(text)?;
         let mut config = Self::default();
-        for Setting { index, item } in Item::from(&root).settings(&[Subscriber::KIND, EventSpec::KIND])? {
+        for Setting { index, item } in Item::new(&root, folder).settings(&[Subscriber::KIND, EventSpec::KIND])? {
             match index {
                 0 => config.subscribers = read_all(item, text)?,
                 _ => config.specs = read_all(item, text)?,
@@ -92,6 +102,7 @@ fn read<T: Definition>(table: Item) -> Result<T, Fault> {
         for Setting { index, item } in settings.iter().filter(|setting| Some(setting.index) != without) {
             (T::FIELDS[*index].read)(&mut definition, *item).map_err(|fault| fault.about(paths[*index]))?;
         }
+        definition.normalize();
         Ok(definition)
     };
     let definition = build(None)?;

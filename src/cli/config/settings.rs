@@ -4,6 +4,7 @@ use changehub::proto::{EventSpec, Subscriber, Subscription};
 
 use super::{
     document::{Fault, Item},
+    named::{Arguments, Secrets},
     subscriptions::Subscriptions,
     values::{OneOf, Plain, Size, Spelling, quote},
 };
@@ -12,6 +13,7 @@ use crate::{
         specs::{self, PERSISTENCES},
         subscribers::settings::{FAILURE_ACTIONS, ORDERINGS, OVERFLOW_ACTIONS},
     },
+    destination::secrets::move_password,
     hub::check_subscriber,
     routing::check_spec,
 };
@@ -25,6 +27,9 @@ pub trait Definition: Default + 'static {
 
     fn label(&self) -> String;
     fn check(&self) -> Result<(), String>;
+
+    /// Brings what was read into the form in which the hub keeps it.
+    fn normalize(&mut self) {}
 
     /// Equal for two definitions of the same thing.
     fn identity(&self) -> String;
@@ -71,6 +76,7 @@ impl Definition for Subscriber {
         field!(mirror, Plain),
         field!(max_rate, Plain),
         field!(keep_delivered, Plain),
+        field!(tombstones, Plain),
         field!(retry.max_attempts, Plain),
         field!(retry.wait, Plain),
         field!(retry.max_wait, Plain),
@@ -86,6 +92,11 @@ impl Definition for Subscriber {
         field!(projection.hidden_fields, Plain),
         field!(projection.changes_only, Plain),
         field!(projection.whole_on_key_change, Plain),
+        field!(destination.url, Plain),
+        field!(destination.format, Plain),
+        field!(destination.transform, Plain),
+        field!(destination.arguments, Arguments),
+        field!(destination.secrets, Secrets),
     ];
 
     fn label(&self) -> String {
@@ -94,6 +105,10 @@ impl Definition for Subscriber {
 
     fn check(&self) -> Result<(), String> {
         check_subscriber(self)
+    }
+
+    fn normalize(&mut self) {
+        self.destination.iter_mut().for_each(move_password);
     }
 
     fn identity(&self) -> String {
@@ -119,6 +134,7 @@ impl Definition for EventSpec {
         field!(priority, Plain),
         field!(key_fields, Plain),
         field!(ordering_key_fields, Plain),
+        field!(tombstones, Plain),
     ];
 
     fn label(&self) -> String {

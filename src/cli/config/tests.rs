@@ -1,4 +1,4 @@
-use changehub::proto::{JournalLimits, Projection, RetryPolicy, Subscription};
+use changehub::proto::{Destination, JournalLimits, Projection, RetryPolicy, Subscription};
 use fastrand::Rng;
 use prost_types::Duration;
 
@@ -56,13 +56,21 @@ fn any_subscriber(rng: &mut Rng) -> Subscriber {
         priority_cutoff: if rng.bool() { rng.u32(..10) } else { 0 },
         mirror: rng.bool(),
         max_rate: rng.u32(..1000),
-        ..Subscriber::default()
+        tombstones: rng.bool().then(|| rng.bool()),
+        destination: rng.bool().then(|| Destination {
+            url: "file:a b.jsonl".into(),
+            format: rng.choice(["", "json"]).unwrap().into(),
+            transform: rng.choice(["", "{'a': \"b\",\n'c': after}"]).unwrap().into(),
+            arguments: [("batch".into(), "5".into()), ("rotate_size".into(), "1MiB".into())].into(),
+            secrets: BTreeMap::new(),
+        }),
+        status: None,
     }
 }
 
 fn any_spec(rng: &mut Rng) -> EventSpec {
     EventSpec {
-        tombstones: None,
+        tombstones: rng.bool().then(|| rng.bool()),
         publisher: any_pattern(rng),
         name: any_pattern(rng),
         persistence: rng.i32(0..3),
@@ -124,6 +132,12 @@ fn a_fault_is_named_with_its_line() {
         ("[[subscriber]]\nname = 'b'\nsubscriptions = []", 6, "no subscription"),
         ("[[subscriber]]\nname = 'b'\nsubscriptions = [\n'*',\n'orders']", 8, "not a selector"),
         ("[[subscriber]]\nname = 'b'\n[[subscriber.subscriptions]]\nselector = '*'\ncondition = 'aftr.x'", 8, "aftr"),
+        ("destination.url = 'log:'\ndestination.arguments.bach = 1", 5, r#"did you mean "batch"?"#),
+        ("destination.url = 'log:'\ndestination.arguments.a.b = 1", 5, r#"unknown argument "a.b""#),
+        ("destination.url = 'log:'\ndestination.secrets.a = { env = 'NO SUCH' }", 5, r#""a": the environment"#),
+        ("destination.url = 'log:'\ndestination.secrets.a = { file = 'no such' }", 5, "cannot read the file"),
+        ("destination.url = 'file:a'\ndestination.transform = 'aftr'", 5, "transform: column 1"),
+        ("tombstones = 'of'", 4, r#"did you mean "off"?"#),
         ("[[subscribers]]", 4, r#"did you mean "subscriber"?"#),
         ("[spec]\npublisher = 'p'", 4, "[[spec]]"),
         ("[[spec]]\npublisher = 'p'\nname = 'n'\nttl = '1h'\npriority = 10", 8, "priority"),

@@ -5,7 +5,7 @@ use prost_types::Duration;
 use super::document::{Fault, Item};
 use crate::{
     cli::{
-        subscribers::settings::{Words, word},
+        subscribers::settings::{SWITCH, Words, word},
         units::{parse_proto_duration, parse_size, show_duration},
     },
     format::{find_word, json_text},
@@ -60,6 +60,20 @@ impl Spelling<bool> for Plain {
 
     fn write(&self, truth: &bool) -> String {
         truth.to_string()
+    }
+}
+
+/// A switch that overrides the hub's.
+impl Spelling<Option<bool>> for Plain {
+    fn read(&self, item: Item) -> Result<Option<bool>, Fault> {
+        if item.value.is_str() {
+            return OneOf(SWITCH).read(item).map(|on| Some(on != 0));
+        }
+        Spelling::<bool>::read(self, item).map(Some)
+    }
+
+    fn write(&self, switch: &Option<bool>) -> String {
+        OneOf(SWITCH).write(&i32::from(*switch == Some(true)))
     }
 }
 

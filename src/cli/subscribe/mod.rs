@@ -214,10 +214,10 @@ impl Run {
     }
 }
 
-fn json_lines(batch: &[Received]) -> Result<Vec<u8>, changehub::Error> {
+fn json_lines(batch: &[Received]) -> anyhow::Result<Vec<u8>> {
     let mut lines = Vec::new();
     for received in batch {
-        write_delivery(&received.delivery()?, &mut lines);
+        write_delivery(&received.into(), &mut lines)?;
         lines.push(b'\n');
     }
     Ok(lines)

@@ -4,6 +4,7 @@ use anyhow::bail;
 use changehub::proto::{CreateSubscriberRequest, Subscriber, Subscription, UpdateSubscriberRequest};
 use prost_types::FieldMask;
 
+use super::destination::{self, UNSETTABLE};
 use super::get;
 use super::settings::Settings;
 use crate::cli::WrongCall;
@@ -21,6 +22,8 @@ pub struct Create {
     selection: Selection,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    destination: destination::Flags,
 }
 
 #[derive(clap::Args)]
@@ -29,11 +32,13 @@ pub struct Update {
     name: String,
     #[command(flatten)]
     selection: Selection,
-    /// Put settings back to their defaults, by the names of their flags, such as max-depth,where
+    /// Put settings back to their defaults, by the names of their flags, such as max-depth,where,to,secret.NAME
     #[arg(long, value_name = "FLAG,...", value_delimiter = ',')]
     unset: Vec<String>,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    destination: destination::Flags,
 }
 
 pub async fn create(args: Create, connection: &Connection) -> anyhow::Result<()> {
@@ -41,7 +46,8 @@ pub async fn create(args: Create, connection: &Connection) -> anyhow::Result<()>
     for subscription in subscriptions.iter_mut().filter(|subscription| subscription.priority == 0) {
         subscription.priority = args.settings.priority.unwrap_or(0);
     }
-    let subscriber = Subscriber { name: args.name, subscriptions, ..args.settings.into_subscriber().0 };
+    let destination = args.destination.read()?.apply(None)?;
+    let subscriber = Subscriber { name: args.name, subscriptions, destination, ..args.settings.into_subscriber().0 };
     let request = CreateSubscriberRequest { subscriber: Some(subscriber) };
     let created = connection.client().await?.admin().create_subscriber(request).await?.into_inner();
     Ok(print(format_args!("created {}", created.name))?)
@@ -53,10 +59,14 @@ pub async fn update(args: Update, connection: &Connection) -> anyhow::Result<()>
     let (mut subscriber, settings) = args.settings.into_subscriber();
     let mut paths: Vec<_> = settings.iter().filter(|setting| setting.given).map(|setting| setting.path).collect();
 
-    let flags: Vec<_> = settings.iter().map(|setting| setting.flag).chain(["where", "priority"]).collect();
+    let flags: Vec<_> =
+        settings.iter().map(|setting| setting.flag).chain(["where", "priority"]).chain(UNSETTABLE).collect();
+    let mut destination = args.destination.read()?;
     let mut unset = Vec::new();
     for flag in &args.unset {
-        unset.push(find_word("setting", flag.trim(), &flags).map_err(WrongCall)?);
+        if !destination.unset_named(flag.trim()) {
+            unset.push(find_word("setting", flag.trim(), &flags).map_err(WrongCall)?);
+        }
     }
     unset.sort_unstable();
     unset.dedup();
@@ -64,6 +74,7 @@ pub async fn update(args: Update, connection: &Connection) -> anyhow::Result<()>
         let also_given = match flags[index] {
             "where" => condition.replace(String::new()).is_some(),
             "priority" => priority.replace(0).is_some(),
+            flag if UNSETTABLE.contains(&flag) => destination.unset(flag),
             _ => {
                 paths.push(settings[index].path);
                 settings[index].given
@@ -74,15 +85,17 @@ pub async fn update(args: Update, connection: &Connection) -> anyhow::Result<()>
         }
     }
 
+    paths.extend(destination.paths());
     let changes_subscriptions = !selectors.is_empty() || condition.is_some() || priority.is_some();
     // An empty mask would replace every setting.
     if paths.is_empty() && !changes_subscriptions {
         bail!(WrongCall("there is nothing to change; give selectors, a setting or --unset".into()));
     }
     let client = connection.client().await?;
+    let current = get(&client, &args.name).await?;
+    subscriber.destination = destination.apply(current.destination)?;
     if changes_subscriptions {
-        let current = get(&client, &args.name).await?.subscriptions;
-        subscriber.subscriptions = changed_subscriptions(&current, selectors, condition, priority)?;
+        subscriber.subscriptions = changed_subscriptions(&current.subscriptions, selectors, condition, priority)?;
         paths.push("subscriptions");
     }
     subscriber.name = args.name;

@@ -1,6 +1,7 @@
 //! `changehub subscribers`
 
 pub mod dead_letters;
+mod destination;
 mod edit;
 mod filter;
 mod operate;

@@ -50,7 +50,7 @@ pub async fn search(args: Search, state: EntryState, connection: &Connection) ->
         found += page.entries.len() as u64;
         let entries = page.entries.into_iter().take(left.try_into().unwrap_or(usize::MAX));
         if args.json {
-            io::stdout().write_all(&entries.flat_map(json_line).collect::<Vec<_>>())?;
+            io::stdout().write_all(&entries.map(json_line).collect::<Result<Vec<_>, _>>()?.concat())?;
         } else if found > 0 {
             entries.for_each(|entry| table.row(cells(entry)));
             table.print()?;
@@ -97,9 +97,9 @@ fn key(event: &Event) -> String {
 }
 
 /// The delivery's line, with the entry's own fields added.
-fn json_line(entry: Entry) -> Vec<u8> {
+fn json_line(entry: Entry) -> anyhow::Result<Vec<u8>> {
     let mut line = Vec::new();
-    write_delivery(&entry.delivery.unwrap_or_default(), &mut line);
+    write_delivery(&entry.delivery.unwrap_or_default().into(), &mut line)?;
     line.pop();
     let failure_time = entry.failure_time.map(|time| time.to_string()).unwrap_or_default();
     let state = word(STATES, entry.state).unwrap_or_default();
@@ -109,5 +109,5 @@ fn json_line(entry: Entry) -> Vec<u8> {
         }
     }
     line.extend_from_slice(b"}\n");
-    line
+    Ok(line)
 }

@@ -25,6 +25,7 @@ pub const OVERFLOW_ACTIONS: Words = &[
     ("dead-letter", OverflowAction::DeadLetter as i32),
     ("discard", OverflowAction::Discard as i32),
 ];
+pub const SWITCH: Words = &[("on", 1), ("off", 0)];
 
 pub fn word(words: Words, value: i32) -> Option<&'static str> {
     words.iter().find(|(_, known)| *known == value).map(|(word, _)| *word)
@@ -37,6 +38,14 @@ pub fn one_of(words: Words) -> impl TypedValueParser<Value = i32> {
     })
 }
 
+pub fn on_or_off() -> impl TypedValueParser<Value = bool> {
+    one_of(SWITCH).map(|on| on != 0)
+}
+
+pub fn switch_word(switch: Option<bool>) -> Option<&'static str> {
+    word(SWITCH, switch?.into())
+}
+
 fn field_name(text: &str) -> Result<String, String> {
     Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("a field's name is empty".into())
 }
@@ -46,6 +55,9 @@ pub struct Settings {
     /// What the subscriber is for
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
+    /// Whether its runs leave tombstones [default: as the hub's switch says]
+    #[arg(long, value_name = "SWITCH", value_parser = on_or_off(), ignore_case = true)]
+    tombstones: Option<bool>,
 
     /// The order that consumers get events in [default: ordered]
     #[arg(long, value_name = "MODE", value_parser = one_of(ORDERINGS), ignore_case = true, help_heading = "Delivery")]
@@ -143,6 +155,7 @@ impl Settings {
         }
         set! {
             "description": description = self.description;
+            "tombstones": tombstones = self.tombstones.map(Some);
             "ordering": ordering = self.ordering;
             "priority-cutoff": priority_cutoff = self.priority_cutoff;
             "max-rate": max_rate = self.max_rate;

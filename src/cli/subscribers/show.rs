@@ -1,14 +1,16 @@
 //! `subscribers list` and `subscribers show`
 
 use changehub::Client;
-use changehub::proto::{ListSubscribersRequest, Subscriber, SubscriberStatus, Subscription};
+use changehub::proto::{Destination, ListSubscribersRequest, Subscriber, SubscriberStatus, Subscription};
 use serde_json::{Value, json};
 
-use super::settings::{FAILURE_ACTIONS, ORDERINGS, OVERFLOW_ACTIONS, word};
+use super::settings::{FAILURE_ACTIONS, ORDERINGS, OVERFLOW_ACTIONS, switch_word, word};
 use crate::cli::output::{Table, json_text, note, print, shorten};
 use crate::cli::units::{show_age, show_duration, show_size, show_time};
 
 const SELECTORS_WIDTH: usize = 48;
+const URL_WIDTH: usize = 40;
+const ARGUMENT_WIDTH: usize = 100;
 
 pub async fn list(client: &Client, as_json: bool) -> anyhow::Result<()> {
     let mut subscribers = Vec::new();
@@ -41,7 +43,7 @@ pub async fn list(client: &Client, as_json: bool) -> anyhow::Result<()> {
             status.depth.to_string(),
             status.oldest_accept_time.map_or("-".into(), show_age),
             status.dead_letters.to_string(),
-            status.consumers.len().to_string(),
+            subscriber.destination.map_or(status.consumers.len().to_string(), |to| shorten(&to.url, URL_WIDTH)),
             status.problem,
         ]);
     }
@@ -58,7 +60,8 @@ pub fn show(subscriber: &Subscriber, as_json: bool) -> std::io::Result<()> {
     for subscription in &subscriber.subscriptions {
         table.row(["selects", &describe(subscription)]);
     }
-    for (label, value) in setting_rows(subscriber).into_iter().chain(status_rows(&status)) {
+    let destination = subscriber.destination.iter().flat_map(destination_rows);
+    for (label, value) in destination.chain(setting_rows(subscriber)).chain(status_rows(&status)) {
         if let Some(value) = value {
             table.row([label, &value]);
         }
@@ -68,6 +71,15 @@ pub fn show(subscriber: &Subscriber, as_json: bool) -> std::io::Result<()> {
 
 /// Labels, and their values where there is something to show.
 type Rows = Vec<(&'static str, Option<String>)>;
+
+fn destination_rows(destination: &Destination) -> Rows {
+    let Destination { url, format, transform, arguments, secrets } = destination;
+    let mut rows = vec![("to", text(url)), ("format", text(format)), ("transform", text(transform))];
+    let argument = |(name, value): (&String, &String)| format!("{name}={}", shorten(value, ARGUMENT_WIDTH));
+    rows.extend(arguments.iter().map(|pair| ("argument", Some(argument(pair)))));
+    rows.extend(secrets.keys().map(|name| ("secret", text(name))));
+    rows
+}
 
 /// What is set, under the names of the flags.
 fn setting_rows(subscriber: &Subscriber) -> Rows {
@@ -83,6 +95,7 @@ fn setting_rows(subscriber: &Subscriber) -> Rows {
         ("max-rate", number(subscriber.max_rate.into())),
         ("keep-delivered", subscriber.keep_delivered.map(show_duration)),
         ("mirror", yes(subscriber.mirror)),
+        ("tombstones", switch_word(subscriber.tombstones).and_then(text)),
         ("max-attempts", number(retry.max_attempts.into())),
         ("retry-wait", retry.wait.map(show_duration)),
         ("retry-max-wait", retry.max_wait.map(show_duration)),
@@ -200,6 +213,14 @@ fn to_json(subscriber: &Subscriber) -> Value {
             "changes_only": projection.changes_only,
             "whole_on_key_change": projection.whole_on_key_change,
         },
+        "destination": subscriber.destination.as_ref().map(|destination| json!({
+            "url": destination.url,
+            "format": destination.format,
+            "transform": destination.transform,
+            "arguments": destination.arguments,
+            "secrets": Vec::from_iter(destination.secrets.keys()),
+        })),
+        "tombstones": subscriber.tombstones,
         "keep_delivered": seconds(subscriber.keep_delivered),
         "priority_cutoff": subscriber.priority_cutoff,
         "mirror": subscriber.mirror,

@@ -5,9 +5,10 @@ use changehub::proto::value::Kind;
 use prost_types::Timestamp;
 
 use super::schema::{Literal, Schema};
+use crate::event::ValueRef;
 use crate::format::{
     json::{self, Json, NULL},
-    write::{ObjectWriter, write_value},
+    tokens::{Numbers, ObjectWriter, write_value},
 };
 
 /// Units, as how many make a second.
@@ -69,14 +70,14 @@ fn literal(json: Json, schema: &Schema) -> Result<Kind, String> {
                 if index > 0 {
                     out.push(b',');
                 }
-                write_value(Some(&decode(item, schema.items.as_deref())?), &mut out);
+                write_value(borrowed(&decode(item, schema.items.as_deref())?), Numbers::Bare, &mut out);
             }
             out.push(b']');
         }
         Literal::Struct => {
             let mut object = ObjectWriter::open(&mut out);
             for (name, member) in json.object()?.members() {
-                write_value(Some(&decode(member, schema.field(name))?), object.key(name));
+                write_value(borrowed(&decode(member, schema.field(name))?), Numbers::Bare, object.key(name));
             }
             object.close();
         }
@@ -142,4 +143,18 @@ fn time(count: i64, unit: i64) -> String {
         text.truncate(text.len() - 3);
     }
     text.trim_end_matches('.').into()
+}
+
+fn borrowed(kind: &Kind) -> ValueRef<'_> {
+    match kind {
+        Kind::NullValue(_) => ValueRef::Null,
+        Kind::BoolValue(truth) => ValueRef::Bool(*truth),
+        Kind::IntValue(number) => ValueRef::Int(*number),
+        Kind::DoubleValue(number) => ValueRef::Double(*number),
+        Kind::StringValue(text) => ValueRef::Text(text),
+        Kind::BytesValue(bytes) => ValueRef::Bytes(bytes),
+        Kind::DecimalValue(digits) => ValueRef::Decimal(digits),
+        Kind::TimestampValue(time) => ValueRef::Timestamp(*time),
+        Kind::JsonValue(json) => ValueRef::Json(json),
+    }
 }

@@ -1,14 +1,16 @@
-//! Reads Debezium's change events, as Kafka Connect's JSON converter and Debezium Server write them.
+//! Reads and writes Debezium's change events, as Kafka Connect's JSON converter and Debezium Server write them.
 
 mod logical;
 mod mongodb;
 mod schema;
+mod write;
 
 use std::collections::BTreeMap;
 
 use changehub::proto::{Event, Operation, Origin};
 use prost_types::Timestamp;
 
+pub use self::write::write;
 use self::{
     logical::{MICROS, MILLIS, NANOS},
     schema::{Schema, Schemas},

@@ -15,6 +15,7 @@ use super::{
     function::Function,
     pattern::Pattern,
     syntax::{At, Source},
+    transform::{self, DELIVERY},
     tree::{Loop, Member, Node, OPERATIONS},
     value::{Stop, Value, quoted},
 };
@@ -35,12 +36,19 @@ type Compiled<T = Node> = Result<T, String>;
 pub fn compile(text: &str) -> Compiled<Condition> {
     let source = Source::read(text)?;
     let syntax = source.parse()?;
-    let mut compiler = Compiler { source, locals: Vec::new(), fields: Vec::new(), compares_images: false, patterns: 0 };
+    let mut compiler = Compiler::new(source, false);
     let root = compiler.boolean(&syntax)?;
     let Compiler { mut fields, compares_images, .. } = compiler;
     fields.sort();
     fields.dedup();
     Ok(Condition { root, fields, compares_images })
+}
+
+pub fn compile_transform(text: &str) -> Compiled {
+    let mut source = Source::read(text)?;
+    source.noun = "transform";
+    let syntax = source.parse()?;
+    Compiler::new(source, true).node(&syntax)
 }
 
 struct Compiler<'a> {
@@ -49,9 +57,16 @@ struct Compiler<'a> {
     fields: Vec<(Variable, String)>,
     compares_images: bool,
     patterns: usize,
+    /// Then the outermost local is `delivery`.
+    is_transform: bool,
 }
 
-impl Compiler<'_> {
+impl<'a> Compiler<'a> {
+    fn new(source: Source<'a>, is_transform: bool) -> Self {
+        let locals = if is_transform { vec!["delivery"] } else { Vec::new() };
+        Self { source, locals, fields: Vec::new(), compares_images: false, patterns: 0, is_transform }
+    }
+
     fn error(&self, syntax: &IdedExpr, cause: impl Display) -> String {
         self.source.error(At::start_of(syntax).unwrap_or(At::START), cause)
     }
@@ -72,7 +87,12 @@ impl Compiler<'_> {
             Expr::Call(call) => self.operator(syntax, call),
             Expr::List(list) => self.nodes(&list.elements).map(Node::List),
             Expr::Map(map) => {
-                map.entries.iter().map(|entry| self.entry(&entry.expr)).collect::<Compiled<_>>().map(Node::Map)
+                let entries = map.entries.iter().map(|entry| self.entry(&entry.expr)).collect::<Compiled<Vec<_>>>()?;
+                if self.is_transform {
+                    let keys = entries.iter().filter_map(|[key, _]| key.constant());
+                    transform::keys(keys).map_err(|cause| self.error(syntax, cause))?;
+                }
+                Ok(Node::Map(entries))
             }
             _ => Err(self.error(syntax, "messages cannot be built here; take the braces away")),
         }?;
@@ -147,6 +167,10 @@ impl Compiler<'_> {
         }
         match (self.node(operand)?, name) {
             (Node::Record(variable), _) => Ok(self.field(variable, key)),
+            (Node::Local(0), Some(name)) if self.is_transform && !DELIVERY.contains(&name) => {
+                let cause = format!("delivery has no member {}; use one of {}", quoted(name), DELIVERY.join(", "));
+                Err(self.source.error(at, cause))
+            }
             (Node::Member(Member::Origin), Some(name)) => self.member("event.origin", Member::OF_ORIGIN, name, at),
             (Node::Member(member), _) if !matches!(member, Member::Origin | Member::Attributes) => {
                 Err(self.source.error(at, "what comes before this has no members; compare it, or call a function"))

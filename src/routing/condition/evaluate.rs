@@ -28,17 +28,24 @@ pub fn constant(node: &Node) -> Outcome<Value<'static>> {
     Evaluation::new(None).value(node).map(Value::into_owned)
 }
 
+/// A transform's value. What is unknown is left out of a map, and is null in a list.
+pub fn transformed<'a>(root: &'a Node, subject: &'a dyn Subject, delivery: Value<'a>) -> Outcome<Value<'a>> {
+    Evaluation { locals: vec![delivery], bears_unknown: true, ..Evaluation::new(Some(subject)) }.value(root)
+}
+
 struct Evaluation<'a> {
     subject: Option<&'a dyn Subject>,
     budget: Budget,
     locals: Vec<Value<'a>>,
     /// Whether the result so far rests on a record field's absence.
     missed_field: bool,
+    /// Whether a list or map with an unknown part is still known.
+    bears_unknown: bool,
 }
 
 impl<'a> Evaluation<'a> {
     fn new(subject: Option<&'a dyn Subject>) -> Self {
-        Self { subject, budget: Budget::full(), locals: Vec::new(), missed_field: false }
+        Self { subject, budget: Budget::full(), locals: Vec::new(), missed_field: false, bears_unknown: false }
     }
 
     fn subject(&self) -> Outcome<&'a dyn Subject> {
@@ -107,13 +114,25 @@ impl<'a> Evaluation<'a> {
         function.call(&values[..arguments.len()], &mut self.budget)
     }
 
+    /// None for an unknown that can be borne.
+    fn part(&mut self, node: &'a Node) -> Outcome<Option<Value<'a>>> {
+        match self.value(node) {
+            Err(Stop::Unknown) if self.bears_unknown => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    fn item(&mut self, node: &'a Node) -> Outcome<Value<'a>> {
+        Ok(self.part(node)?.unwrap_or(Value::Null))
+    }
+
     fn list(&mut self, items: &'a [Node]) -> Outcome<Value<'a>> {
-        items.iter().map(|item| self.value(item)).collect::<Outcome<_>>().map(Value::List)
+        items.iter().map(|item| self.item(item)).collect::<Outcome<_>>().map(Value::List)
     }
 
     fn map(&mut self, entries: &'a [[Node; 2]]) -> Outcome<Value<'a>> {
-        let entries = entries.iter().map(|[key, value]| Ok((self.value(key)?, self.value(value)?)));
-        entries.collect::<Outcome<_>>().map(Value::Map)
+        let entries = entries.iter().map(|[key, value]| Ok(Some(self.value(key)?).zip(self.part(value)?)));
+        entries.filter_map(Result::transpose).collect::<Outcome<_>>().map(Value::Map)
     }
 
     /// `||` when `decisive` is true, and `&&` when it is false. A decisive term settles it wherever it stands.
@@ -160,7 +179,7 @@ impl<'a> Evaluation<'a> {
         match kind {
             Loop::Exists | Loop::All => self.decide(kind == Loop::Exists, items.iter(), holds).map(Value::Bool),
             Loop::Map => {
-                let results = items.iter().map(|item| self.with_local(item, |this| this.value(body)));
+                let results = items.iter().map(|item| self.with_local(item, |this| this.item(body)));
                 results.collect::<Outcome<_>>().map(Value::List)
             }
             Loop::Filter | Loop::ExistsOne => {

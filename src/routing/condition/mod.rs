@@ -14,11 +14,13 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod time;
+mod transform;
 mod tree;
 mod value;
 
 use changehub::proto;
 
+pub use self::transform::Transform;
 use crate::event::{Side, ValueRef};
 
 /// The event that a condition is asked about.

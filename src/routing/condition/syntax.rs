@@ -19,11 +19,13 @@ use super::{
     value::{Value, quoted},
 };
 
-const MAX_BYTES: usize = 4096;
+pub const MAX_BYTES: usize = 4096;
 const MAX_NESTING: usize = 32;
 
 pub struct Source<'a> {
     text: &'a str,
+    /// What messages call it.
+    pub noun: &'static str,
     /// Without blanks and comments. The last is `TokEnd`.
     tokens: Vec<Token>,
 }
@@ -64,7 +66,7 @@ impl<'a> Source<'a> {
             ));
         }
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let (mut source, mut lexer) = (Self { text, tokens: Vec::new() }, Lexer::new(text));
+        let (mut source, mut lexer) = (Self { text, noun: "condition", tokens: Vec::new() }, Lexer::new(text));
         loop {
             let mut token = lexer.lex();
             let follows_dot = source.tokens.last().is_some_and(|last| last.kind == TokDot);
@@ -205,7 +207,8 @@ impl<'a> Source<'a> {
 
     pub fn unexpected(&self, at: At) -> String {
         if self.tokens[at.0].kind == TokEnd {
-            return self.error(at, "the condition ends too early; add what is missing, or close the bracket");
+            return self
+                .error(at, format!("the {} ends too early; add what is missing, or close the bracket", self.noun));
         }
         let previous = at.0.checked_sub(1).map_or(String::new(), |index| self.text(At(index)).to_ascii_lowercase());
         let remedy = match (previous.as_str(), self.text(at).to_ascii_lowercase().as_str()) {

@@ -53,7 +53,7 @@ impl Budget {
     pub fn spend(&mut self, steps: usize) -> Outcome<()> {
         self.0 = self.0.saturating_sub(steps);
         if self.0 == 0 {
-            return fail(format!("the condition needs over the limit of {} steps; simplify it", Self::STEPS));
+            return fail(format!("the expression needs over the limit of {} steps; simplify it", Self::STEPS));
         }
         Ok(())
     }
