@@ -61,10 +61,6 @@ impl Encoder {
         FORMATS[self.kind as usize].1
     }
 
-    pub fn has_transform(&self) -> bool {
-        self.transform.is_some()
-    }
-
     pub fn content_type(&self) -> &'static str {
         FORMATS[self.kind as usize].2
     }
