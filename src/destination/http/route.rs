@@ -8,7 +8,7 @@ use super::template::Template;
 use crate::{
     destination::{handler::Parcel, setup::Setup, web::check_host},
     event::Skimmed,
-    format::{find_word, quoted},
+    format::{find_word, operation_word, quoted},
 };
 
 const METHODS: &str = "POST, PUT, PATCH or DELETE";
@@ -18,14 +18,10 @@ pub fn method(text: &str) -> Option<Method> {
     methods.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(text.trim()))
 }
 
-pub fn word(operation: Operation) -> String {
-    operation.as_str_name().trim_start_matches("OPERATION_").to_ascii_lowercase()
-}
-
 fn operation(text: &str) -> Result<Operation, String> {
     let all: Vec<_> = (1..).map_while(|number| Operation::try_from(number).ok()).collect();
-    let words: Vec<_> = all.iter().copied().map(word).collect();
-    Ok(all[find_word("operation", text, &words.iter().map(String::as_str).collect::<Vec<_>>())?])
+    let words: Vec<_> = all.iter().copied().map(operation_word).collect();
+    Ok(all[find_word("operation", text, &words)?])
 }
 
 #[derive(Clone, PartialEq)]

@@ -4,11 +4,10 @@ use std::borrow::Cow;
 
 use url::{Position, Url};
 
-use super::route::word;
 use crate::{
     destination::{setup::parse_url, web::escaped},
     event::{Side, Skimmed, ValueRef},
-    format::quoted,
+    format::{operation_word, quoted},
 };
 
 const URL_BYTES: usize = 8 * 1024;
@@ -69,7 +68,7 @@ impl Source {
         Some(vec![match self {
             Self::Publisher => event.publisher.into(),
             Self::Name => event.name.into(),
-            Self::Operation => word(event.operation).into(),
+            Self::Operation => operation_word(event.operation).into(),
             Self::Company => event.envelope().company.into(),
             Self::Division => event.envelope().division.into(),
             Self::Field(sides, name) => {

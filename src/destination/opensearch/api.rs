@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use reqwest::{
     Method, StatusCode,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue},
@@ -64,21 +65,21 @@ impl Failure {
 /// A bulk request in the making.
 #[derive(Default)]
 pub struct Bulk {
-    lines: String,
+    lines: Vec<u8>,
     /// For each item, where its outcome goes.
     places: Vec<usize>,
 }
 
 impl Bulk {
-    pub fn index(&mut self, place: usize, address: &Address, write_document: impl FnOnce(&mut String)) {
-        self.lines += &format!("{}\n", json!({ "index": address }));
+    pub fn index(&mut self, place: usize, address: &Address, write_document: impl FnOnce(&mut Vec<u8>)) {
+        self.lines.extend(format!("{}\n", json!({ "index": address })).bytes());
         write_document(&mut self.lines);
-        self.lines.push('\n');
+        self.lines.push(b'\n');
         self.places.push(place);
     }
 
     pub fn delete(&mut self, place: usize, address: &Address) {
-        self.lines += &format!("{}\n", json!({ "delete": address }));
+        self.lines.extend(format!("{}\n", json!({ "delete": address })).bytes());
         self.places.push(place);
     }
 }
@@ -117,7 +118,7 @@ pub struct Api {
 }
 
 impl Api {
-    async fn post(&self, path: &str, body: String) -> Result<Reply, Trouble> {
+    async fn post(&self, path: &str, body: impl Into<Bytes>) -> Result<Reply, Trouble> {
         let content_type = if path.starts_with("/_bulk") { "application/x-ndjson" } else { "application/json" };
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
         let url = self.root.join(path).map_err(outage)?;
@@ -180,7 +181,7 @@ impl Api {
         let index = escaped(index).to_string();
         loop {
             // A query finds only what has been refreshed.
-            let reply = self.post(&format!("/{index}/_refresh"), String::new()).await?;
+            let reply = self.post(&format!("/{index}/_refresh"), "").await?;
             let is_missing = |answer: Value| answer["error"]["type"] == NO_INDEX;
             if reply.status == StatusCode::NOT_FOUND && serde_json::from_slice(&reply.body).is_ok_and(is_missing) {
                 return Ok(());

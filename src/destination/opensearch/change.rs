@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::index::IndexName;
 use crate::{
     event::{Side, Skimmed, Sorted, ValueRef},
-    format::json_text,
+    format::{Numbers, ObjectWriter, write_value},
 };
 
 /// OpenSearch refuses a whole request for one longer id.
@@ -112,29 +112,15 @@ pub struct Record<'a>(Sorted<'a>);
 
 impl Record<'_> {
     /// Appends it as one line of JSON, with the fields of `base` that it lacks.
-    pub fn write_over(&self, base: Option<&Document>, out: &mut String) {
-        let start = out.len();
-        let mut member = |name: &str, json: &str| {
-            out.extend([if out.len() == start { "{" } else { "," }, &json_text(name), ":"]);
-            // In JSON, a line break can only be white space.
-            out.extend(json.split(['\n', '\r']));
-        };
+    pub fn write_over(&self, base: Option<&Document>, out: &mut Vec<u8>) {
+        let mut object = ObjectWriter::open(out);
         for field in &self.0.0 {
-            member(&String::from_utf8_lossy(field.name), &json(field.value()));
+            write_value(field.value(), Numbers::Bare, object.key(field.name));
         }
         for (name, value) in base.into_iter().flatten().filter(|(name, _)| self.0.find(name.as_bytes()).is_none()) {
-            member(name, value.get());
+            // In JSON, a line break can only be white space.
+            object.key(name).extend(value.get().bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
         }
-        out.push_str(if out.len() == start { "{}" } else { "}" });
-    }
-}
-
-fn json(value: ValueRef) -> String {
-    match value {
-        ValueRef::Decimal(text) | ValueRef::Json(text) => text.into(),
-        ValueRef::Null | ValueRef::Bool(_) | ValueRef::Int(_) => value.key_text().into(),
-        ValueRef::Text(_) | ValueRef::Bytes(_) | ValueRef::Timestamp(_) => json_text(&value.key_text()),
-        ValueRef::Double(number) if number.is_finite() => serde_json::Value::from(number).to_string(),
-        ValueRef::Double(number) => json_text(&number.to_string().replace("inf", "Infinity")),
+        object.close();
     }
 }
