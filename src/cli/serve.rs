@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IsTerminal, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -53,6 +53,13 @@ pub struct Args {
     segment_bytes: u64,
 }
 
+/// The path without links, as far as it exists.
+fn resolved(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let real = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
+    Ok(path.ancestors().find_map(real).unwrap_or_else(|| path.clone()))
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     // By default the allocator keeps what a burst has freed for four seconds.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
@@ -69,6 +76,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "{} is not loopback, and the hub would serve whoever reaches it; listen on 127.0.0.1, or add --insecure",
             args.listen
         )));
+    }
+    if let Some(folder) = &args.destination_folder {
+        let (folder, data) = (resolved(folder)?, resolved(&args.data)?);
+        if folder.starts_with(&data) || data.starts_with(&folder) {
+            bail!(WrongCall("--destination-folder and --data overlap, so a destination could write over the hub's data; keep them apart".into()));
+        }
     }
     let destinations = Environment { network: Network::new(args.destination_hosts), folder: args.destination_folder };
     let (max_count, keep) = (args.tombstone_max_count, args.tombstone_keep.unwrap_or(args.tombstone_max_count / 2));

@@ -84,3 +84,20 @@ async fn a_cursor_moves_with_its_events_or_not_at_all() {
     assert_eq!(position(&hub).await, b"");
     assert_eq!(ids(&hub.drain("billing").await), [1, 2, 3]);
 }
+
+#[test]
+fn file_destinations_are_kept_away_from_the_data_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let (outer, data) = (folder.path().to_str().unwrap(), folder.path().join("data"));
+    let serve = changehub(&[
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--data",
+        data.to_str().unwrap(),
+        "--destination-folder",
+        outer,
+    ]);
+    run(serve, "").fails(2, &["overlap"]);
+    assert!(!data.exists());
+}
