@@ -1,6 +1,6 @@
 //! The interface of a handler: open, handle, close.
 
-use std::time::Duration;
+use std::{fmt::Write, time::Duration};
 
 use bytes::Bytes;
 
@@ -19,7 +19,9 @@ impl Parcel {
     /// The same for each repeat of a delivery, and for nothing else.
     pub fn idempotency_key(&self) -> String {
         let Delivery { journal, offset, requeues, .. } = self.delivery;
-        format!("{journal:016x}-{offset}-{requeues}")
+        let mut key = String::with_capacity(48);
+        let _ = write!(key, "{journal:016x}-{offset}-{requeues}");
+        key
     }
 }
 

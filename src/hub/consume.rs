@@ -41,11 +41,20 @@ pub(super) struct Taker {
     pub name: String,
     pub consumer: ConsumerId,
     pub wake: Arc<Notify>,
+    /// Each batch is a round trip for it, so one is filled even across reads of the log.
+    fills: bool,
 }
 
 impl Taker {
     pub fn new(number: u64, subscriber: &Subscriber, consumer: ConsumerId) -> Self {
-        Self { subscriber: number, name: subscriber.settings.name.clone(), consumer, wake: subscriber.wake.clone() }
+        let fills = consumer == ConsumerId::PULL || subscriber.settings.destination.is_some();
+        Self {
+            subscriber: number,
+            name: subscriber.settings.name.clone(),
+            consumer,
+            wake: subscriber.wake.clone(),
+            fills,
+        }
     }
 
     fn deleted(&self) -> Status {
@@ -183,7 +192,7 @@ impl Hub {
         .await
     }
 
-    /// Waits for a batch. Only Pull has a time to `give_up`; it fills its one batch even across reads of the log.
+    /// Waits for a batch. Only Pull has a time to `give_up`.
     pub(super) async fn take(
         &self,
         taker: &Taker,
@@ -233,7 +242,7 @@ impl Hub {
             }
             let has_something = batch.rewound || !batch.deliveries.is_empty();
             match taken.next {
-                Next::Load(missing) if !has_something || give_up.is_some() => match reader.load(missing).await {
+                Next::Load(missing) if !has_something || taker.fills => match reader.load(missing).await {
                     Err(_) if has_something => return Ok(batch),
                     Err(status) => return Err(self.note_unreadable(taker.subscriber, status)),
                     Ok(()) => {}

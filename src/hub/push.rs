@@ -100,7 +100,7 @@ async fn run(hub: Arc<Hub>, number: u64, settings: Arc<proto::Subscriber>, stop:
             // A change that is undone at once ends the sessions but not the run.
             while stop.has_changed().is_ok() {
                 match hub.attach_worker(number, &settings, &destination, index, &run) {
-                    Ok(session) => push(&session, &destination, &mut worker, stop.clone()).await,
+                    Ok(session) => push(&Arc::new(session), &destination, &mut worker, stop.clone()).await,
                     Err(_) => tokio::time::sleep(ATTACH_AGAIN_AFTER).await,
                 }
             }
@@ -127,11 +127,19 @@ fn configuration(settings: &proto::Subscriber) -> String {
 }
 
 /// Returns when the session is ended or the run is stopped.
-async fn push(session: &Session, destination: &Destination, worker: &mut Worker, mut stop: watch::Receiver<()>) {
+async fn push(
+    session: &Arc<Session>,
+    destination: &Arc<Destination>,
+    worker: &mut Worker,
+    mut stop: watch::Receiver<()>,
+) {
     let budget = Budget { events: destination.batch, bytes: destination.batch_bytes, continued: false };
     let (packed, mut loads) = mpsc::channel(1);
-    // The next batch is written out while this one is with the destination.
-    let pack = async move {
+    // The next batch is written out, on another core, while this one is with the destination.
+    let mut packing = JoinSet::new();
+    let (own_session, own_destination) = (session.clone(), destination.clone());
+    packing.spawn(async move {
+        let (session, destination) = (own_session, own_destination);
         while let Ok(room) = packed.reserve().await {
             match session.hub.take(&session.taker, budget, None).await {
                 Ok(batch) => room.send(destination.pack(batch.deliveries, batch.identities)),
@@ -139,7 +147,7 @@ async fn push(session: &Session, destination: &Destination, worker: &mut Worker,
                 Err(_) => tokio::time::sleep(READ_AGAIN_AFTER).await,
             }
         }
-    };
+    });
     let send = async {
         while let Some(mut load) = loads.recv().await {
             if destination.needs_durable_outcomes()
@@ -155,14 +163,17 @@ async fn push(session: &Session, destination: &Destination, worker: &mut Worker,
         }
     };
     tokio::pin!(send);
-    tokio::select! {
+    let sending = tokio::select! {
         biased;
-        () = &mut send => return,
-        _ = stop.changed() => {}
-        () = pack => {}
+        () = &mut send => false,
+        _ = stop.changed() => true,
+        Some(ended) = packing.join_next() => ended.map(|()| true).expect("writing a batch out does not panic"),
+    };
+    packing.shutdown().await;
+    if sending {
+        // What the destination confirms in time need not be sent again.
+        let _ = tokio::time::timeout(FINISH_WITHIN, send).await;
     }
-    // What the destination confirms in time need not be sent again.
-    let _ = tokio::time::timeout(FINISH_WITHIN, send).await;
 }
 
 impl Hub {
