@@ -41,6 +41,12 @@ impl Key {
     }
 }
 
+/// Frees the nodes that a batch of so many changes replaced. sled frees a few for each call that it serves, and a batch is
+/// one call, so without this its memory grows with all that is ever written. Each round frees up to about 500.
+fn collect_garbage(changes: usize) {
+    (0..8 + changes / 16).for_each(|_| crossbeam_epoch::pin().flush());
+}
+
 /// `None` removes.
 type Writes = BTreeMap<Key, Option<Vec<u8>>>;
 
@@ -137,14 +143,16 @@ impl Table {
         let frozen = self.pending.locked().frozen.clone();
         let checkpoint = Some(position.encode_to_vec());
         let write = || -> Result<()> {
-            let mut batch = sled::Batch::default();
+            let (mut batch, mut changes) = (sled::Batch::default(), 0);
             for (key, value) in frozen.iter().chain([(&CHECKPOINT, &checkpoint)]) {
                 let mut name = key.bytes();
                 for old in self.sled.scan_prefix(&name).keys() {
                     batch.remove(old?);
+                    changes += 1;
                 }
                 let Some(value) = value else { continue };
                 for number in 0..value.len().div_ceil(CHUNK_BYTES).max(1) {
+                    changes += 1;
                     name.truncate(KEY_BYTES);
                     name.extend((number as u32).to_be_bytes());
                     batch.insert(&name[..], &value[number * CHUNK_BYTES..value.len().min((number + 1) * CHUNK_BYTES)]);
@@ -152,6 +160,7 @@ impl Table {
             }
             self.sled.apply_batch(batch)?;
             self.sled.flush()?;
+            collect_garbage(changes);
             // On Linux, sled's flush is a sync_file_range, which a power cut undoes.
             Ok(File::open(self.path.join("db"))?.sync_data()?)
         };
