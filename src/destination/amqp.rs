@@ -24,7 +24,6 @@ use futures_util::FutureExt;
 use super::{
     Environment,
     handler::{Connection, Habits, Handler, Outcome, Parcel},
-    label::Label,
     setup::Setup,
     tls::{Stream, Tls},
 };
@@ -108,6 +107,10 @@ impl Handler for Amqp {
         Habits { workers: 1, batch: 2048, doubts_failures: true }
     }
 
+    fn needs_labels(&self) -> bool {
+        true
+    }
+
     async fn open(&self) -> Result<Box<dyn Connection>, String> {
         Ok(Box::new(Link::open(self.0.clone()).await?))
     }
@@ -177,15 +180,15 @@ impl Link {
     }
 
     fn message(&self, parcel: &Parcel) -> Result<Message<Body<String>>, String> {
-        let label = Label::of(parcel)?;
+        let label = &parcel.label;
         let body = parcel.body.to_vec();
         let body = match self.settings.content_type {
             Some(_) => Body::Data(vec![Data(body.into())].into()),
             None => Body::Value(AmqpValue(String::from_utf8(body).map_err(|_| "the body is not UTF-8")?)),
         };
         let about = ApplicationProperties::builder()
-            .insert("publisher", label.publisher)
-            .insert("name", label.name)
+            .insert("publisher", label.publisher())
+            .insert("name", label.name())
             .insert("operation", label.operation);
         Ok(Message {
             header: Some(Header { durable: true, ..Default::default() }),
@@ -194,7 +197,7 @@ impl Link {
             properties: Some(Properties {
                 message_id: Some(parcel.idempotency_key().into()),
                 content_type: self.settings.content_type.map(Symbol::from),
-                group_id: Some(label.key),
+                group_id: Some(label.key().to_owned()),
                 ..Default::default()
             }),
             application_properties: Some(about.build()),

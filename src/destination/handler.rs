@@ -4,6 +4,7 @@ use std::{fmt::Write, time::Duration};
 
 use bytes::Bytes;
 
+use super::label::Label;
 use crate::event::{Delivery, Identity};
 
 /// One event on its way out.
@@ -13,16 +14,21 @@ pub struct Parcel {
     pub identity: Identity,
     /// The delivery in the destination's format, if the handler asked for one.
     pub body: Bytes,
+    /// Empty unless the handler needs labels.
+    pub label: Label,
 }
 
 impl Parcel {
     /// The same for each repeat of a delivery, and for nothing else.
     pub fn idempotency_key(&self) -> String {
-        let Delivery { journal, offset, requeues, .. } = self.delivery;
-        let mut key = String::with_capacity(48);
-        let _ = write!(key, "{journal:016x}-{offset}-{requeues}");
+        let mut key = String::new();
+        push_idempotency_key(&self.delivery, &mut key);
         key
     }
+}
+
+pub fn push_idempotency_key(Delivery { journal, offset, requeues, .. }: &Delivery, out: &mut String) {
+    let _ = write!(out, "{journal:016x}-{offset}-{requeues}");
 }
 
 #[derive(Clone, PartialEq, Eq, Debug)]
@@ -60,6 +66,11 @@ pub trait Handler: Send + Sync {
 
     /// Whether all earlier outcomes must be on disk before each call, so that no crash brings back what was settled.
     fn needs_durable_outcomes(&self) -> bool {
+        false
+    }
+
+    /// Whether parcels come with a label, which is made while the call before is under way.
+    fn needs_labels(&self) -> bool {
         false
     }
 

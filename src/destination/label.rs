@@ -1,21 +1,46 @@
 //! What a broker is told about an event beside its body.
 
-use super::handler::Parcel;
-use crate::{event::Skimmed, format::operation_word};
+use super::handler::push_idempotency_key;
+use crate::{
+    event::{Delivery, Skimmed},
+    format::operation_word,
+};
 
-pub struct Label<'a> {
-    pub publisher: &'a str,
-    pub name: &'a str,
+#[derive(Clone, Default, Debug)]
+pub struct Label {
+    /// The key, publisher, name and idempotency key, in one allocation.
+    text: String,
+    ends: [usize; 3],
     pub operation: &'static str,
-    /// Names the record. Brokers store it and partition by it, so it must never change.
-    pub key: String,
 }
 
-impl<'a> Label<'a> {
-    pub fn of(parcel: &'a Parcel) -> Result<Self, String> {
-        let event = Skimmed::read_allowing_notices(&parcel.delivery.event).map_err(|invalid| invalid.cause)?;
-        let operation = operation_word(event.operation);
-        Ok(Self { publisher: event.publisher, name: event.name, operation, key: record_key(&event) })
+impl Label {
+    pub fn of(delivery: &Delivery) -> Result<Self, String> {
+        let event = Skimmed::read_allowing_notices(&delivery.event).map_err(|invalid| invalid.cause)?;
+        let mut text = record_key(&event);
+        let ends = ["", event.publisher, event.name].map(|part| {
+            text.push_str(part);
+            text.len()
+        });
+        push_idempotency_key(delivery, &mut text);
+        Ok(Self { text, ends, operation: operation_word(event.operation) })
+    }
+
+    /// Names the record. Brokers store it and partition by it, so it must never change.
+    pub fn key(&self) -> &str {
+        &self.text[..self.ends[0]]
+    }
+
+    pub fn publisher(&self) -> &str {
+        &self.text[self.ends[0]..self.ends[1]]
+    }
+
+    pub fn name(&self) -> &str {
+        &self.text[self.ends[1]..self.ends[2]]
+    }
+
+    pub fn idempotency_key(&self) -> &str {
+        &self.text[self.ends[2]..]
     }
 }
 
@@ -24,7 +49,7 @@ fn record_key(event: &Skimmed) -> String {
     if !event.ordering_key.is_empty() {
         return String::from_utf8_lossy(event.ordering_key).into_owned();
     }
-    let mut key = String::with_capacity(64);
+    let mut key = String::with_capacity(96);
     push_part(event.publisher, &mut key);
     push_part(event.name, &mut key);
     key.make_ascii_lowercase();

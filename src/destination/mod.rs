@@ -31,6 +31,7 @@ use changehub::proto;
 use self::{
     doubt::Doubt,
     handler::{Handler, Parcel},
+    label::Label,
     setup::Setup,
 };
 pub use self::{
@@ -129,24 +130,34 @@ impl Destination {
     /// Writes deliveries in the destination's format, up to the first that cannot be.
     pub fn pack(&self, deliveries: Vec<Delivery>, identities: Vec<Identity>) -> Load {
         let leases = deliveries.iter().map(|delivery| delivery.lease).collect();
-        let (mut bodies, mut ends, mut unwritable) = (Vec::new(), Vec::new(), None);
+        let size =
+            self.encoder.as_ref().map_or(0, |_| deliveries.iter().map(|delivery| 2 * delivery.event.len()).sum());
+        let (mut bodies, mut written, mut unwritable) =
+            (Vec::with_capacity(size), Vec::with_capacity(deliveries.len()), None);
         for delivery in &deliveries {
-            if let Err(cause) = self.encoder.as_ref().map_or(Ok(()), |encoder| encoder.encode(delivery, &mut bodies)) {
-                unwritable = Some(cause);
-                break;
+            match self.write(delivery, &mut bodies) {
+                Ok(label) => written.push((bodies.len(), label)),
+                Err(cause) => unwritable = Some(cause),
             }
-            ends.push(bodies.len());
             // A transform can make a body far larger than its event.
-            if bodies.len() > 8 * self.batch_bytes {
+            if unwritable.is_some() || bodies.len() > 8 * self.batch_bytes {
                 break;
             }
         }
         let (bodies, mut start) = (Bytes::from(bodies), 0);
-        let parcels = deliveries.into_iter().zip(identities).zip(ends).map(|((delivery, identity), end)| Parcel {
-            delivery,
-            identity,
-            body: bodies.slice(std::mem::replace(&mut start, end)..end),
-        });
+        let parcels =
+            deliveries.into_iter().zip(identities).zip(written).map(|((delivery, identity), (end, label))| Parcel {
+                delivery,
+                identity,
+                body: bodies.slice(std::mem::replace(&mut start, end)..end),
+                label,
+            });
         Load { leases, parcels: parcels.collect(), unwritable }
+    }
+
+    /// Appends a delivery's body, and returns its label.
+    fn write(&self, delivery: &Delivery, bodies: &mut Vec<u8>) -> Result<Label, String> {
+        self.encoder.as_ref().map_or(Ok(()), |encoder| encoder.encode(delivery, bodies))?;
+        if self.handler.needs_labels() { Label::of(delivery) } else { Ok(Label::default()) }
     }
 }

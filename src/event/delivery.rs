@@ -78,7 +78,7 @@ pub fn timestamp(nanos: u64) -> Timestamp {
 }
 
 /// prost's own goes through `BufMut` a byte at a time, which is slow on this path.
-fn put_varint(mut number: u64, out: &mut Vec<u8>) {
+pub fn put_varint(mut number: u64, out: &mut Vec<u8>) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;

@@ -96,6 +96,18 @@ impl Note {
         self.wait = 0;
     }
 
+    /// The time and the name, which neighbours mostly share.
+    pub fn shared(&self) -> (Millis, u64) {
+        (self.failed_at, self.grave.map_or(0, |grave| grave.name))
+    }
+
+    /// XORs those with a neighbour's, which leaves little to store. Doing it again undoes it.
+    pub fn against(mut self, (failed_at, name): (Millis, u64)) -> Self {
+        self.failed_at ^= failed_at;
+        self.grave.iter_mut().for_each(|grave| grave.name ^= name);
+        self
+    }
+
     /// What is left of the wait. A clock that was set back does not make it longer than it was.
     pub fn wait_left(&self, now: Now) -> Millis {
         self.wait.saturating_sub(now.wall.saturating_sub(self.failed_at))

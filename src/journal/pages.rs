@@ -15,7 +15,7 @@ use super::{
 
 /// Small in unit tests, so that they cross pages and close them.
 const PAGE_ENTRIES: u64 = if cfg!(test) { 4 } else { 1024 };
-const OPEN_PAGES: usize = if cfg!(test) { 2 } else { 16 };
+const OPEN_PAGES: usize = if cfg!(test) { 2 } else { 24 };
 
 pub const ANY_PRIORITY: u32 = u32::MAX;
 
@@ -105,10 +105,11 @@ struct StoredPage {
     notes: Vec<StoredNote>,
 }
 
+/// Each is told by how it differs from the one before.
 #[derive(Message)]
 struct StoredNote {
     #[prost(uint64, tag = "1")]
-    offset: u64,
+    step: u64,
     #[prost(message, required, tag = "2")]
     note: Note,
     /// The reason is left out, being that of the note before.
@@ -133,12 +134,14 @@ struct Page {
 impl Page {
     fn read(bytes: &[u8]) -> Self {
         let stored: StoredPage = decode(bytes);
-        let mut reason = String::new();
-        let notes = stored.notes.into_iter().map(|StoredNote { offset, note, same_reason }| {
+        let (mut offset, mut reason, mut shared) = (0, String::new(), (0, 0));
+        let notes = stored.notes.into_iter().map(|StoredNote { step, note, same_reason }| {
             if !same_reason {
                 reason.clone_from(&note.reason);
             }
-            (offset, Note { reason: reason.clone(), ..note })
+            let note = Note { reason: reason.clone(), ..note }.against(shared);
+            (offset, shared) = (offset + step, note.shared());
+            (offset, note)
         });
         Self {
             first: stored.first,
@@ -149,11 +152,13 @@ impl Page {
     }
 
     fn write(&self) -> Vec<u8> {
-        let mut last_reason = "";
+        let mut last = (0, "", (0, 0));
         let notes = self.notes.iter().map(|(&offset, note)| {
-            let same_reason = std::mem::replace(&mut last_reason, &note.reason) == note.reason;
+            let (last_offset, last_reason, shared) =
+                std::mem::replace(&mut last, (offset, &note.reason, note.shared()));
+            let same_reason = last_reason == note.reason;
             let reason = if same_reason { String::new() } else { note.reason.clone() };
-            StoredNote { offset, note: Note { reason, ..*note }, same_reason }
+            StoredNote { step: offset - last_offset, note: Note { reason, ..*note }.against(shared), same_reason }
         });
         StoredPage { first: self.first, runs: runs::encode(self.entries.iter().copied()), notes: notes.collect() }
             .encode_to_vec()

@@ -98,6 +98,10 @@ impl Handler for Kafka {
         Habits { workers: 1, batch: 4096, doubts_failures: true }
     }
 
+    fn needs_labels(&self) -> bool {
+        true
+    }
+
     async fn open(&self) -> Result<Box<dyn Connection>, String> {
         Ok(Box::new(Producer::open(self.0.clone()).await?))
     }

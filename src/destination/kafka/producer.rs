@@ -15,10 +15,7 @@ use super::{
     wire::{Code, Metadata, Request},
 };
 use crate::{
-    destination::{
-        handler::{Connection, Outcome, Parcel},
-        label::Label,
-    },
+    destination::handler::{Connection, Outcome, Parcel},
     fatal::Locking,
 };
 
@@ -198,24 +195,16 @@ impl Connection for Producer {
         {
             return vec![Outcome::unavailable(reason)];
         }
-        let mut labels = Vec::with_capacity(parcels.len());
-        for parcel in parcels {
-            match Label::of(parcel) {
-                Ok(label) => labels.push((label, parcel.idempotency_key())),
-                Err(cause) if labels.is_empty() => return vec![Outcome::Unrecoverable(cause)],
-                Err(_) => break,
-            }
-        }
-        let mut records = Vec::with_capacity(labels.len());
-        for ((label, idempotency_key), parcel) in labels.iter().zip(parcels) {
+        let mut records = Vec::with_capacity(parcels.len());
+        for Parcel { label, body, .. } in parcels {
             let headers = [
-                ("publisher", label.publisher),
-                ("name", label.name),
+                ("publisher", label.publisher()),
+                ("name", label.name()),
                 ("operation", label.operation),
-                ("idempotency-key", idempotency_key),
+                ("idempotency-key", label.idempotency_key()),
                 ("content-type", self.settings.content_type),
             ];
-            records.push(Record { key: label.key.as_bytes(), value: &parcel.body, headers });
+            records.push(Record { key: label.key().as_bytes(), value: body, headers });
         }
         let mut outcomes = vec![None; records.len()];
         let outage = self.produce(&records, &mut outcomes).await.err().map(Outcome::unavailable);

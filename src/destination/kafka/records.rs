@@ -67,7 +67,7 @@ pub fn batch<'a>(records: impl Iterator<Item = &'a Record<'a>> + Clone, turn: &T
 
 /// Zigzag doubles a number that is not negative.
 fn put_varint(number: usize, out: &mut Vec<u8>) {
-    prost::encoding::encode_varint(2 * number as u64, out);
+    crate::event::put_varint(2 * number as u64, out);
 }
 
 fn put_sized(bytes: &[u8], out: &mut Vec<u8>) {

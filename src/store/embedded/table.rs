@@ -18,10 +18,10 @@ use crate::{
 
 /// sled moves a node with larger values to a file of its own, which it neither syncs nor reclaims. It also keeps
 /// about the last 16,000 values in memory, whatever its cache's size.
-const CHUNK_BYTES: usize = 512;
+const CHUNK_BYTES: usize = 1024;
 const SLED_CACHE_BYTES: u64 = MIB as u64;
-/// Past this much in memory, the table asks for a checkpoint.
-const HEAVY_BYTES: usize = 4 * MIB;
+/// Past this much in memory, the table asks for a checkpoint. sled needs over ten times a batch's size to apply it.
+const HEAVY_BYTES: usize = MIB / 2;
 
 const KEY_BYTES: usize = 17;
 const CHECKPOINT: Key = Key(0, 0, 0);
@@ -42,7 +42,7 @@ impl Key {
 }
 
 /// Frees the nodes that a batch of so many changes replaced. sled frees a few for each call that it serves, and a batch is
-/// one call, so without this its memory grows with all that is ever written. Each round frees up to about 500.
+/// one call, so it would fall behind. Each round frees up to about 500.
 fn collect_garbage(changes: usize) {
     (0..8 + changes / 16).for_each(|_| crossbeam_epoch::pin().flush());
 }
