@@ -1,10 +1,8 @@
 //! Compiles `proto/` with protox, so that no protoc is needed.
 
-use std::{env, error::Error, fs, path::PathBuf};
+use std::{env, error::Error, fs, io, path::PathBuf};
 
 use prost::Message;
-
-const FILES: [&str; 3] = ["changehub/v1/hub.proto", "changehub/v1/admin.proto", "changehub/v1/handler.proto"];
 
 /// Messages that carry events, and the hub's types that stand in for them, so that an event stays as it arrived.
 const RAW_MESSAGES: [(&str, &str); 5] = [
@@ -18,7 +16,10 @@ const RAW_MESSAGES: [(&str, &str); 5] = [
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let descriptors = protox::compile(FILES, ["proto"])?;
+    let mut files = fs::read_dir("proto/changehub/v1")?.map(|file| Ok(file?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "proto"));
+    files.sort();
+    let descriptors = protox::compile(files, ["proto"])?;
 
     tonic_prost_build::configure().build_server(false).btree_map(".").compile_fds(descriptors.clone())?;
 

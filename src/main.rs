@@ -1,5 +1,6 @@
 //! The `changehub` program: the hub and its command line.
 
+mod capture;
 mod cli;
 mod destination;
 mod event;
@@ -8,6 +9,7 @@ mod format;
 mod hub;
 mod journal;
 mod limits;
+mod meter;
 mod routing;
 mod server;
 mod store;

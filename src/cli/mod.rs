@@ -1,7 +1,11 @@
 //! The command line: one file a command.
 
 mod apply;
+mod audit;
+mod backfill;
+mod backup;
 mod bench;
+mod capture;
 mod config;
 pub mod connection;
 mod demo;
@@ -9,12 +13,16 @@ mod export;
 mod interrupt;
 pub mod output;
 mod publish;
+mod repair;
 mod selection;
 mod serve;
 mod specs;
+mod status;
 mod subscribe;
 mod subscribers;
 mod tail;
+mod tenants;
+mod tokens;
 mod tombstones;
 pub mod units;
 
@@ -52,7 +60,10 @@ macro_rules! commands {
 commands! {
     Serve => serve: "Run the hub",
     Demo => demo: "See what the hub does, in a few seconds and a temporary folder",
-    Publish => publish: "Publish JSON lines from a file or a pipe: the hub's own or Debezium's",
+    Status => status: "Show whether everything is flowing, and if not, why",
+    Publish => publish: "Publish JSON events or a CSV table, from a file or a pipe",
+    Capture => capture: "Publish a PostgreSQL database's changes as they happen",
+    Backfill => backfill: "Have a running capture send the existing rows again",
     Subscribe => subscribe: "Receive a subscriber's events, as JSON lines or through a command",
     Tail => tail: "Show events as they pass, without a journal",
     Subscribers => subscribers: "Manage subscribers and their journals",
@@ -61,6 +72,11 @@ commands! {
     Specs => specs: "Manage the defaults for kinds of events",
     Apply => apply: "Make the hub's subscribers and specs match a TOML file",
     Export => export: "Print the hub's subscribers and specs as TOML",
+    Tokens => tokens: "Create, list or revoke tokens",
+    Tenants => tenants: "List tenants, and set their quotas",
+    Audit => audit: "Show who changed what, and when",
+    Backup => backup: "Copy a running hub's data to a folder",
+    Repair => repair: "Check a stopped hub's data folder, and mend it",
     Bench => bench: "Measure a hub's rate and latency",
 }
 

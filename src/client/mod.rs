@@ -85,6 +85,11 @@ impl Client {
     pub fn hub(&self) -> HubServiceClient<Transport> {
         HubServiceClient::new(self.transport.clone()).max_decoding_message_size(RESPONSE_BYTES)
     }
+
+    /// The connection, with its token, for the generated stubs of the other services.
+    pub fn transport(&self) -> Transport {
+        self.transport.clone()
+    }
 }
 
 /// The settings of a [`Client`].

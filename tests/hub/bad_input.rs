@@ -66,7 +66,8 @@ async fn a_producer_needs_both_an_id_and_a_number() {
     let hub = Hub::start();
     hub.create(subscriber("billing")).await;
     for (producer_id, producer_sequence) in [("till".into(), 0), (String::new(), 1), ("x".repeat(1 << 20), 1)] {
-        let request = proto::PublishRequest { events: orders([1]), producer_id, producer_sequence, cursor: None };
+        let request =
+            proto::PublishRequest { events: orders([1]), producer_id, producer_sequence, ..Default::default() };
         assert_status(&hub.stub().publish(request).await.unwrap_err(), Code::InvalidArgument, &["producer"]);
     }
     assert_eq!(hub.status("billing").await.last_offset, 0);

@@ -119,7 +119,7 @@ fn filled_order(id: i64) -> proto::Event {
 
 fn request(number: u64) -> proto::PublishRequest {
     let events = ((number - 1) * BATCH..number * BATCH).map(|id| filled_order(id as i64)).collect();
-    proto::PublishRequest { events, producer_id: "till-1".into(), producer_sequence: number, cursor: None }
+    proto::PublishRequest { events, producer_id: "till-1".into(), producer_sequence: number, ..Default::default() }
 }
 
 /// Starts again from the last answered request, as if that answer had been lost.

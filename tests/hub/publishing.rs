@@ -6,7 +6,7 @@ use tonic::Code;
 use crate::support::*;
 
 fn numbered(producer: &str, number: u64, events: Vec<proto::Event>) -> proto::PublishRequest {
-    proto::PublishRequest { events, producer_id: producer.into(), producer_sequence: number, cursor: None }
+    proto::PublishRequest { events, producer_id: producer.into(), producer_sequence: number, ..Default::default() }
 }
 
 fn counts(response: proto::PublishResponse) -> [u32; 3] {

@@ -1,0 +1,1 @@
+//! Reads a database's changes, to publish them.

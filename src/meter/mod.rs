@@ -1,0 +1,1 @@
+//! Counts what passes through a tenant, for the console and the metrics.

@@ -1,0 +1,7 @@
+//! `BackupService`.
+
+use axum::Router;
+
+pub fn routes() -> Router {
+    Router::new()
+}

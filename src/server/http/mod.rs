@@ -1,0 +1,7 @@
+//! Publishing and consuming over plain HTTP.
+
+use axum::Router;
+
+pub fn routes() -> Router {
+    Router::new()
+}

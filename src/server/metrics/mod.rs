@@ -1,0 +1,7 @@
+//! Metrics and probes.
+
+use axum::Router;
+
+pub fn routes() -> Router {
+    Router::new()
+}
