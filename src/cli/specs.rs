@@ -59,6 +59,12 @@ struct Put {
     /// The fields whose values make the ordering key, such as the order number
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',', value_parser = |name: &str| not_blank(name.trim()))]
     ordering_key: Vec<String>,
+    /// The field that holds the record's company, such as MMCONO
+    #[arg(long, value_name = "FIELD", value_parser = |name: &str| not_blank(name.trim()))]
+    company_field: Option<String>,
+    /// The field that holds its division
+    #[arg(long, value_name = "FIELD", requires = "company_field", value_parser = |name: &str| not_blank(name.trim()))]
+    division_field: Option<String>,
     /// Whether the runs of these programs leave tombstones [default: as the hub's switch says]
     #[arg(long, value_name = "SWITCH", value_parser = on_or_off(), ignore_case = true)]
     tombstones: Option<bool>,
@@ -89,6 +95,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 priority: put.priority.unwrap_or_default(),
                 key_fields: put.key,
                 ordering_key_fields: put.ordering_key,
+                company_field: put.company_field.unwrap_or_default(),
+                division_field: put.division_field.unwrap_or_default(),
                 tombstones: put.tombstones,
             };
             let spec = admin.put_event_spec(PutEventSpecRequest { spec: Some(spec) }).await?.into_inner();
@@ -121,6 +129,8 @@ fn print_json(spec: &EventSpec) -> std::io::Result<()> {
         "priority": spec.priority,
         "key_fields": spec.key_fields,
         "ordering_key_fields": spec.ordering_key_fields,
+        "company_field": spec.company_field,
+        "division_field": spec.division_field,
         "tombstones": spec.tombstones,
     })))
 }
@@ -130,7 +140,17 @@ fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
         note("there are no specs; make one with `changehub specs put`");
         return Ok(());
     }
-    let mut table = Table::new(&["EVENTS", "PERSISTENCE", "TTL", "PRIORITY", "KEY", "ORDERING KEY", "TOMBSTONES"]);
+    let mut table = Table::new(&[
+        "EVENTS",
+        "PERSISTENCE",
+        "TTL",
+        "PRIORITY",
+        "KEY",
+        "ORDERING KEY",
+        "TOMBSTONES",
+        "COMPANY",
+        "DIVISION",
+    ]);
     for spec in specs {
         let cells = [
             pattern(spec).join(":"),
@@ -140,6 +160,8 @@ fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
             spec.key_fields.join(","),
             spec.ordering_key_fields.join(","),
             switch_word(spec.tombstones).unwrap_or_default().into(),
+            spec.company_field.clone(),
+            spec.division_field.clone(),
         ];
         table.row(cells.iter().map(|cell| if cell.is_empty() { "-" } else { cell }));
     }

@@ -60,6 +60,10 @@ pub async fn run(hub: Arc<Hub>) {
             fatal::stop(format_args!("{error:#}; mend the disk and start the hub again"));
         }
         collector.collect().await;
+        let table = collector.hub.lock().table.clone();
+        if table.wants_rest() {
+            let _ = tokio::task::spawn_blocking(move || table.rest()).await;
+        }
     }
 }
 

@@ -16,6 +16,7 @@ mod ids;
 mod jobs;
 mod keys;
 mod moving;
+mod overview;
 mod pressure;
 mod producers;
 mod publish;
@@ -80,6 +81,7 @@ pub struct Options {
 pub struct Hub {
     /// Tells this hub's data folder from all others.
     pub id: u64,
+    pub meter: crate::meter::Meter,
     destinations: Arc<Environment>,
     tombstone_options: TombstoneOptions,
     tenant: Mutex<Tenant>,
@@ -100,6 +102,7 @@ impl Hub {
         store.until_durable(started).await;
         let hub = Arc::new(Self {
             id: tenant.head.hub_id,
+            meter: Default::default(),
             destinations: Arc::new(options.destinations),
             tombstone_options: options.tombstones,
             tenant: Mutex::new(tenant),

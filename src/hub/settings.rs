@@ -111,7 +111,7 @@ pub fn updated(old: &Subscriber, new: Subscriber, paths: &[String]) -> Result<Su
     for path in paths {
         copy_by_path!(
             path.as_str();
-            subscriptions, description, ordering, keep_delivered, priority_cutoff, mirror, max_rate, tombstones;
+            subscriptions, description, company, division, ordering, keep_delivered, priority_cutoff, mirror, max_rate, tombstones;
             retry { max_attempts, wait, max_wait, ack_deadline, on_failure },
             limits { warn_depth, max_depth, max_bytes, max_event_bytes, max_age, on_overflow },
             destination { url, format, transform, arguments, secrets },

@@ -71,6 +71,8 @@ impl Definition for Subscriber {
         field!(name, SubscriberName),
         field!(subscriptions, Subscriptions),
         field!(description, Plain),
+        field!(company, Plain),
+        field!(division, Plain),
         field!(ordering, OneOf(ORDERINGS)),
         field!(priority_cutoff, Plain),
         field!(mirror, Plain),
@@ -134,6 +136,8 @@ impl Definition for EventSpec {
         field!(priority, Plain),
         field!(key_fields, Plain),
         field!(ordering_key_fields, Plain),
+        field!(company_field, Plain),
+        field!(division_field, Plain),
         field!(tombstones, Plain),
     ];
 

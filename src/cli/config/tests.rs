@@ -30,6 +30,8 @@ fn any_subscriber(rng: &mut Rng) -> Subscriber {
         name: format!("s.{}", rng.u32(..)),
         subscriptions: (0..rng.usize(1..3)).map(|_| subscription(rng)).collect(),
         description: any_text(rng),
+        company: "100".into(),
+        division: rng.choice(["", "AAA"]).unwrap().into(),
         ordering: rng.i32(0..4),
         retry: Some(RetryPolicy {
             max_attempts: rng.u32(1..100),
@@ -74,6 +76,8 @@ fn any_spec(rng: &mut Rng) -> EventSpec {
         publisher: any_pattern(rng),
         name: any_pattern(rng),
         persistence: rng.i32(0..3),
+        company_field: "MMCONO".into(),
+        division_field: any_text(rng),
         ttl: any_duration(rng, 1..1 << 24),
         priority: rng.u32(..10),
         key_fields: (0..rng.u8(..3)).map(|_| any_text(rng)).collect(),

@@ -55,6 +55,12 @@ pub struct Settings {
     /// What the subscriber is for
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
+    /// Narrow it to the events that this company may see
+    #[arg(long)]
+    company: Option<String>,
+    /// Narrow it further, to this division of the company
+    #[arg(long)]
+    division: Option<String>,
     /// Whether its runs leave tombstones [default: as the hub's switch says]
     #[arg(long, value_name = "SWITCH", value_parser = on_or_off(), ignore_case = true)]
     tombstones: Option<bool>,
@@ -155,6 +161,8 @@ impl Settings {
         }
         set! {
             "description": description = self.description;
+            "company": company = self.company;
+            "division": division = self.division;
             "tombstones": tombstones = self.tombstones.map(Some);
             "ordering": ordering = self.ordering;
             "priority-cutoff": priority_cutoff = self.priority_cutoff;

@@ -164,10 +164,9 @@ impl Outbox {
         }
         let events = self.sealed[self.sent].encoded.clone();
         let numbering = PublishRequest {
-            events: Vec::new(),
             producer_id: self.producer.clone(),
             producer_sequence: self.first_number + self.sent as u64,
-            cursor: None,
+            ..PublishRequest::default()
         };
         self.sent += 1;
         Some(events.chain(codec::encode(&numbering)))

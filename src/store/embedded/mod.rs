@@ -1,6 +1,7 @@
 //! The store in a local folder: a log of checksummed segments, and a table in sled.
 
 mod compact;
+mod database;
 mod folder;
 mod record;
 mod recovery;
@@ -213,6 +214,11 @@ impl Store {
             .range(from.min(replayed_from)..replayed_from)
             .map(|(&number, index)| Sealed { number, events: index.events, sequences: index.sequences() })
             .collect()
+    }
+
+    /// The size of the log, less its spare files.
+    pub fn stored_bytes(&self) -> u64 {
+        self.log.indexes.locked().values().map(Index::bytes).sum()
     }
 
     pub fn free_disk(&self) -> Result<u64> {

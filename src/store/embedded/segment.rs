@@ -100,6 +100,11 @@ impl Index {
         (span.first <= sequence).then_some((self.id(), span))
     }
 
+    /// Up to the end of its last event.
+    pub fn bytes(&self) -> u64 {
+        [&self.on_acceptance, &self.behind].iter().filter_map(|spans| Some(spans.last()?.end.into())).max().unwrap_or(0)
+    }
+
     pub fn sequences(&self) -> Vec<RangeInclusive<u64>> {
         let range = |spans: &[Span]| Some(spans.first()?.first..=spans.last()?.last);
         [range(&self.on_acceptance), range(&self.behind)].into_iter().flatten().collect()

@@ -10,7 +10,11 @@ use std::{
 use anyhow::{Context, Result};
 use prost::Message;
 
-use super::{folder::sync_directory, segment::Position};
+use super::{
+    database::{Database, collect_garbage},
+    folder::sync_directory,
+    segment::Position,
+};
 use crate::{
     fatal::{Locking, stop},
     limits::MIB,
@@ -19,7 +23,6 @@ use crate::{
 /// sled moves a node with larger values to a file of its own, which it neither syncs nor reclaims. It also keeps
 /// about the last 16,000 values in memory, whatever its cache's size.
 const CHUNK_BYTES: usize = 1024;
-const SLED_CACHE_BYTES: u64 = MIB as u64;
 /// Past this much in memory, the table asks for a checkpoint. sled needs over ten times a batch's size to apply it.
 const HEAVY_BYTES: usize = MIB / 2;
 
@@ -41,12 +44,6 @@ impl Key {
     }
 }
 
-/// Frees the nodes that a batch of so many changes replaced. sled frees a few for each call that it serves, and a batch is
-/// one call, so it would fall behind. Each round frees up to about 500.
-fn collect_garbage(changes: usize) {
-    (0..8 + changes / 16).for_each(|_| crossbeam_epoch::pin().flush());
-}
-
 /// `None` removes.
 type Writes = BTreeMap<Key, Option<Vec<u8>>>;
 
@@ -60,22 +57,21 @@ struct Pending {
 
 pub struct Table {
     path: PathBuf,
-    sled: sled::Db,
+    database: Database,
     pending: Mutex<Pending>,
 }
 
 impl Table {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let config = sled::Config::new().path(path).cache_capacity(SLED_CACHE_BYTES).flush_every_ms(Some(2000));
-        let open = || -> Result<sled::Db> {
-            let sled = config.open()?;
+        let open = || -> Result<Database> {
+            let database = Database::open(path)?;
             File::open(path.join("conf"))?.sync_all()?;
             sync_directory(path)?;
             sync_directory(&path.join(".."))?;
-            Ok(sled)
+            Ok(database)
         };
-        let sled = open().with_context(|| format!("cannot open the journals in {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), sled, pending: Mutex::default() })
+        let database = open().with_context(|| format!("cannot open the journals in {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), database, pending: Mutex::default() })
     }
 
     pub fn get(&self, key: Key) -> Option<Vec<u8>> {
@@ -103,7 +99,8 @@ impl Table {
 
     fn read(&self, prefix: &[u8]) -> Vec<(Key, Vec<u8>)> {
         let mut values: Vec<(Key, Vec<u8>)> = Vec::new();
-        for chunk in self.sled.scan_prefix(prefix) {
+        let sled = self.database.get().unwrap_or_else(|error| self.unreadable(error));
+        for chunk in sled.scan_prefix(prefix) {
             let (key, chunk) = chunk.unwrap_or_else(|error| self.unreadable(error));
             let key = Key::of_chunk(&key).unwrap_or_else(|| self.unreadable("a key is too short"));
             match values.last_mut() {
@@ -127,6 +124,16 @@ impl Table {
         self.get(CHECKPOINT).map_or(Position { segment: 1, offset: 0 }, decode)
     }
 
+    /// Whether `rest` would give memory back.
+    pub fn wants_rest(&self) -> bool {
+        self.database.is_spare()
+    }
+
+    /// Blocks.
+    pub fn rest(&self) {
+        self.database.close_if_spare();
+    }
+
     pub(super) fn is_heavy(&self) -> bool {
         self.pending.locked().fresh_bytes > HEAVY_BYTES
     }
@@ -143,10 +150,10 @@ impl Table {
         let frozen = self.pending.locked().frozen.clone();
         let checkpoint = Some(position.encode_to_vec());
         let write = || -> Result<()> {
-            let (mut batch, mut changes) = (sled::Batch::default(), 0);
+            let (sled, mut batch, mut changes) = (self.database.get()?, sled::Batch::default(), 0);
             for (key, value) in frozen.iter().chain([(&CHECKPOINT, &checkpoint)]) {
                 let mut name = key.bytes();
-                for old in self.sled.scan_prefix(&name).keys() {
+                for old in sled.scan_prefix(&name).keys() {
                     batch.remove(old?);
                     changes += 1;
                 }
@@ -158,8 +165,8 @@ impl Table {
                     batch.insert(&name[..], &value[number * CHUNK_BYTES..value.len().min((number + 1) * CHUNK_BYTES)]);
                 }
             }
-            self.sled.apply_batch(batch)?;
-            self.sled.flush()?;
+            sled.apply_batch(batch)?;
+            sled.flush()?;
             collect_garbage(changes);
             // On Linux, sled's flush is a sync_file_range, which a power cut undoes.
             Ok(File::open(self.path.join("db"))?.sync_data()?)

@@ -3,6 +3,7 @@
 use std::{
     io,
     sync::{Arc, PoisonError, mpsc},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -19,6 +20,9 @@ use crate::{
 
 /// A segment is closed early only once it has this share of the usual size.
 const WORTH_CLOSING: u64 = 64;
+
+/// The thread ends after this long without work, so that an idle tenant has none.
+const REST_AFTER: Duration = Duration::from_secs(5);
 
 pub enum Work {
     Append {
@@ -42,16 +46,22 @@ pub enum Work {
 pub struct Queue {
     work: Vec<Work>,
     last_ticket: Ticket,
+    /// The active segment, while no thread has it.
+    resting: Option<Active>,
 }
 
 impl Log {
-    pub(super) fn enqueue(&self, work: Work) -> Ticket {
+    pub(super) fn enqueue(self: &Arc<Self>, work: Work) -> Ticket {
         let mut queue = self.queue.locked();
         queue.work.push(work);
         queue.last_ticket += 1;
         let (ticket, first) = (queue.last_ticket, queue.work.len() == 1);
+        let resting = queue.resting.take();
         drop(queue);
-        if first {
+        if let Some(active) = resting {
+            start(self.clone(), active)
+                .unwrap_or_else(|error| stop(format_args!("{error:#}; allow the hub more threads")));
+        } else if first {
             self.work_waits.notify_one();
         }
         ticket
@@ -74,8 +84,12 @@ pub fn start(log: Arc<Log>, active: Active) -> Result<()> {
 fn run(log: &Log, mut active: Active) -> io::Result<Vec<Work>> {
     let mut taken = Vec::new();
     loop {
-        let waiting = log.work_waits.wait_while(log.queue.locked(), |queue| queue.work.is_empty());
-        let mut queue = waiting.unwrap_or_else(PoisonError::into_inner);
+        let waiting = log.work_waits.wait_timeout_while(log.queue.locked(), REST_AFTER, |queue| queue.work.is_empty());
+        let (mut queue, _) = waiting.unwrap_or_else(PoisonError::into_inner);
+        if queue.work.is_empty() {
+            queue.resting = Some(active);
+            return Ok(Vec::new());
+        }
         std::mem::swap(&mut taken, &mut queue.work);
         let last_ticket = queue.last_ticket;
         drop(queue);

@@ -1,0 +1,1 @@
+//! What an operator sees of a tenant at a glance.

@@ -1,0 +1,90 @@
+//! A table's sled, which is closed while it is idle and many are open. Each costs a thread and some memory.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use crate::{fatal::Locking, limits::MIB};
+
+const CACHE_BYTES: u64 = MIB as u64;
+/// With more than so many open, one that has been unused for so long is closed.
+const CLOSE_WHEN: [(usize, Duration); 2] = [(8, Duration::from_secs(15)), (48, Duration::from_secs(1))];
+/// sled lets go of its lock some time after it is dropped.
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+
+static OPEN: AtomicUsize = AtomicUsize::new(0);
+
+struct Open {
+    sled: sled::Db,
+    used: Instant,
+}
+
+impl Open {
+    fn new(path: &Path) -> sled::Result<Self> {
+        let sled = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(Some(2000)).open()?;
+        OPEN.fetch_add(1, Relaxed);
+        Ok(Self { sled, used: Instant::now() })
+    }
+
+    fn is_spare(&self) -> bool {
+        CLOSE_WHEN.iter().any(|&(open, unused)| OPEN.load(Relaxed) > open && self.used.elapsed() > unused)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Relaxed);
+    }
+}
+
+pub struct Database {
+    path: PathBuf,
+    open: Mutex<Option<Open>>,
+}
+
+impl Database {
+    pub fn open(path: &Path) -> sled::Result<Self> {
+        Ok(Self { path: path.to_owned(), open: Mutex::new(Some(Open::new(path)?)) })
+    }
+
+    /// Opens it again if it was closed.
+    pub fn get(&self) -> sled::Result<sled::Db> {
+        let (mut slot, began) = (self.open.locked(), Instant::now());
+        loop {
+            if let Some(open) = &mut *slot {
+                open.used = Instant::now();
+                return Ok(open.sled.clone());
+            }
+            // sled would make a new, empty one.
+            self.path.join("db").metadata()?;
+            match Open::new(&self.path) {
+                Err(error) if error.to_string().contains("lock") && began.elapsed() < LOCK_PATIENCE => {
+                    collect_garbage(0);
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                opened => *slot = Some(opened?),
+            }
+        }
+    }
+
+    pub fn is_spare(&self) -> bool {
+        self.open.try_lock().is_ok_and(|open| open.as_ref().is_some_and(Open::is_spare))
+    }
+
+    /// Blocks.
+    pub fn close_if_spare(&self) {
+        drop(self.open.locked().take_if(|open| open.is_spare()));
+        collect_garbage(0);
+    }
+}
+
+/// Frees the nodes that a batch of so many changes replaced. sled frees a few for each call that it serves, and a batch is
+/// one call, so it would fall behind. Each round frees up to about 500.
+pub fn collect_garbage(changes: usize) {
+    (0..8 + changes / 16).for_each(|_| crossbeam_epoch::pin().flush());
+}
