@@ -13,6 +13,8 @@ mod meter;
 mod routing;
 mod server;
 mod store;
+mod tenants;
+mod text;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -12,12 +12,18 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::{WrongCall, units::parse_duration};
-use crate::{
-    destination::{Environment, HostRule, Network},
-    hub::{Component, Hub, Options, TombstoneOptions},
-    server,
+use super::{
+    WrongCall,
+    units::{parse_duration, parse_size},
 };
+use crate::{
+    destination::{HostRule, Network},
+    hub::{Component, TombstoneOptions},
+    server::{self, Tls, TlsFiles},
+    tenants::{self, AccessFile, Tenants},
+};
+
+const LEAST_CONNECTION_MEMORY: u64 = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,9 +33,27 @@ pub struct Args {
     /// The address to listen on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7440")]
     listen: String,
-    /// Allow an address other than loopback, though whoever reaches it may then read and change everything
+    /// Allow an address other than loopback without tokens, though whoever reaches it may then read and change everything
     #[arg(long)]
     insecure: bool,
+    /// Speak TLS, with this PEM file of the hub's certificate and its chain; it is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM file of that certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Admit only clients whose certificate an authority in this PEM file has signed
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Names under which browsers may reach a hub without tokens, besides localhost and addresses
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    host_names: Vec<String>,
+    /// The most connections, of all tenants
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: u32,
+    /// What all connections' calls may hold; past it, the connection that holds the most is closed
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = parse_size)]
+    connection_memory: u64,
     /// The only hosts that destinations may reach: names (*.example.com), addresses or networks (10.0.0.0/8) [default: all but link-local]
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     destination_hosts: Vec<HostRule>,
@@ -71,10 +95,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         WrongCall(format!("--listen {} is no address ({error}); give HOST:PORT, such as 127.0.0.1:7440", args.listen))
     })?;
     let addresses: Vec<_> = addresses.collect();
-    if !args.insecure && !addresses.iter().all(|address| address.ip().is_loopback()) {
+    let is_local = addresses.iter().all(|address| address.ip().is_loopback());
+    let has_tokens = !AccessFile::new(&args.data).read()?.tokens.is_empty();
+    if !args.insecure && !is_local && !has_tokens {
         bail!(WrongCall(format!(
-            "{} is not loopback, and the hub would serve whoever reaches it; listen on 127.0.0.1, or add --insecure",
-            args.listen
+            "{} is not loopback, and the hub would serve whoever reaches it; create a token first with `changehub tokens create NAME --data {}`, listen on 127.0.0.1, or add --insecure",
+            args.listen,
+            args.data.display()
         )));
     }
     if let Some(folder) = &args.destination_folder {
@@ -83,7 +110,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             bail!(WrongCall("--destination-folder and --data overlap, so a destination could write over the hub's data; keep them apart".into()));
         }
     }
-    let destinations = Environment { network: Network::new(args.destination_hosts), folder: args.destination_folder };
+    let files = args.tls_cert.zip(args.tls_key).map(|(certificate, key)| TlsFiles {
+        certificate,
+        key,
+        client_ca: args.tls_client_ca,
+    });
+    let tls = files.map(Tls::open).transpose()?;
+    if has_tokens && !is_local && tls.is_none() {
+        tracing::warn!(
+            "tokens and events cross the network in the clear; add --tls-cert and --tls-key, unless a proxy adds TLS"
+        );
+    }
+    if args.connection_memory < LEAST_CONNECTION_MEMORY {
+        bail!(WrongCall("--connection-memory has no room for the largest request; give at least 32MiB".into()));
+    }
+    let port = server::Settings {
+        tls,
+        host_names: args.host_names,
+        max_connections: args.max_connections as usize,
+        connection_memory: args.connection_memory as usize,
+    };
+    server::raise_file_limit();
     let (max_count, keep) = (args.tombstone_max_count, args.tombstone_keep.unwrap_or(args.tombstone_max_count / 2));
     if keep >= max_count {
         bail!(WrongCall(format!(
@@ -97,10 +144,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let flags: Vec<_> = std::env::args_os().skip(1).map(|flag| flag.to_string_lossy().into_owned()).collect();
     let configuration = format!("version={} {}", env!("CARGO_PKG_VERSION"), flags.join(" "));
     // The folder first: a second hub with the same flags is told of the folder, which matters more than the port.
-    let hub = Hub::open(Options {
-        folder: args.data.clone(),
+    let tenants = Tenants::open(tenants::Settings {
+        data: args.data.clone(),
         segment_bytes: args.segment_bytes,
-        destinations,
+        network: Network::new(args.destination_hosts),
+        destination_folder: args.destination_folder,
         tombstones,
         configuration,
     })
@@ -108,8 +156,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let listener = match TcpListener::bind(&addresses[..]).await {
         Ok(listener) => listener,
         Err(error) => {
-            hub.begin_stop();
-            hub.finish_stop().await?;
+            tenants.finish_stop().await?;
             return Err(match error.kind() {
                 io::ErrorKind::AddrInUse => {
                     anyhow!(
@@ -132,5 +179,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    server::serve(hub, listener, stop).await
+    server::serve(tenants, listener, port, stop).await
 }

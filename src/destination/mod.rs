@@ -71,12 +71,14 @@ pub struct Environment {
     pub network: Network,
     /// Under which files may be written.
     pub folder: Option<PathBuf>,
+    /// The path from there to the tenant's own folder.
+    pub subfolders: Vec<String>,
 }
 
 impl Environment {
     /// For checking settings apart from a server.
     pub fn anywhere() -> Self {
-        Self { network: Network::anywhere(), folder: Some(PathBuf::from("/")) }
+        Self { network: Network::anywhere(), folder: Some(PathBuf::from("/")), subfolders: Vec::new() }
     }
 }
 

@@ -9,6 +9,9 @@ use crate::format::quoted;
 /// A shorter secret would be found in any text.
 const SHORTEST_SCRUBBED: usize = 4;
 
+/// The arguments that have no say in where a secret goes.
+const TUNING: [&str; 3] = ["batch", "timeout", "workers"];
+
 /// Makes a password in the URL the secret `password`.
 pub fn move_password(destination: &mut proto::Destination) {
     if let Ok(mut url) = parse_url(&destination.url)
@@ -37,6 +40,33 @@ pub fn gather(destination: &mut proto::Destination, old: Option<&proto::Destinat
         })?);
     }
     Ok(())
+}
+
+/// Refuses an update that would send a secret somewhere new, unless the caller has `given` it and so knows it.
+pub fn check_kept(
+    old: &proto::Destination,
+    new: &proto::Destination,
+    mut given: proto::Destination,
+) -> Result<(), String> {
+    // Arguments name further hosts, such as OAuth2's, and whom to trust to be them.
+    let receivers = |destination: &proto::Destination| -> Vec<String> {
+        let place = |text: &str| {
+            parse_url(text)
+                .map_or_else(|_| text.into(), |url| format!("{}://{:?}:{:?}", url.scheme(), url.host(), url.port()))
+        };
+        let arguments =
+            destination.arguments.iter().filter(|(name, _)| !TUNING.contains(&name.to_ascii_lowercase().as_str()));
+        arguments.map(|(name, value)| format!("{name}={value}")).chain([place(&destination.url)]).collect()
+    };
+    move_password(&mut given);
+    let kept = new.secrets.iter().find(|(name, value)| given.secrets.get(*name) != Some(value));
+    match kept.filter(|_| receivers(old) != receivers(new)) {
+        Some((name, _)) => Err(format!(
+            "destination: this changes where the secret {} is sent; give its value again, or remove it",
+            quoted(name)
+        )),
+        None => Ok(()),
+    }
 }
 
 /// As reads show it.

@@ -17,12 +17,25 @@ pub fn attribute<'a>(event: &'a [u8], name: &str) -> Option<&'a [u8]> {
 }
 
 pub fn with_attribute(event: &[u8], name: &str, value: &[u8]) -> Vec<u8> {
+    let mut out =
+        keep(event, event.len() + name.len() + value.len() + 16, |field| value_if_named(field, name).is_none());
+    put_attribute(name, value, &mut out);
+    out
+}
+
+pub fn put_attribute(name: &str, value: &[u8], event: &mut Vec<u8>) {
     let mut entry = Vec::new();
     put_bytes(NAME, name.as_bytes(), &mut entry);
     put_bytes(VALUE, value, &mut entry);
-    let mut out = keep(event, event.len() + entry.len() + 8, |field| value_if_named(field, name).is_none());
-    put_bytes(tag::ATTRIBUTES, &entry, &mut out);
-    out
+    put_bytes(tag::ATTRIBUTES, &entry, event);
+}
+
+pub fn put_company(company: &[u8], event: &mut Vec<u8>) {
+    put_bytes(tag::COMPANY, company, event);
+}
+
+pub fn put_division(division: &[u8], event: &mut Vec<u8>) {
+    put_bytes(tag::DIVISION, division, event);
 }
 
 /// The event without its records and payload.

@@ -17,11 +17,11 @@ use std::fmt;
 
 pub use contents::Contents;
 pub use delivery::{DELIVERY_OVERHEAD, Delivery, put_length, put_number, put_varint, timestamp};
-pub use envelope::{attribute, with_attribute, without_contents};
+pub use envelope::{attribute, put_attribute, put_company, put_division, with_attribute, without_contents};
 pub use identity::{Identity, Key, Scope, name_hash};
 pub use number::is_json_number;
 pub use record::{Entry, ShortText, Sorted};
-pub use reshape::{check_projection, reshape};
+pub use reshape::{check_projection, reshape, trims};
 pub use skim::{KEY_FIELDS, NAME_BYTES, NOTICE_PUBLISHER, Skimmed, check_priority, check_size, check_ttl};
 pub use value::{ValueRef, same_value};
 pub use wire::{put_key_field, put_ordering_key};

@@ -27,10 +27,15 @@ pub fn check_projection(projection: &Projection) -> Result<(), String> {
     }
 }
 
+/// Whether it may leave a field out.
+pub fn trims(projection: &Projection) -> bool {
+    projection.changes_only || !projection.fields.is_empty() || !projection.hidden_fields.is_empty()
+}
+
 /// Appends an accepted event to `out` as a subscriber gets it. All but the records and the operation is copied as
 /// it is, unknown fields included.
 pub fn reshape(event: &[u8], view: View, projection: Option<&Projection>, out: &mut Vec<u8>) {
-    let projection = projection.filter(|p| p.changes_only || !p.fields.is_empty() || !p.hidden_fields.is_empty());
+    let projection = projection.filter(|projection| trims(projection));
     if view == View::AsPublished && projection.is_none() {
         out.extend_from_slice(event);
         return;

@@ -37,6 +37,9 @@ pub struct Skimmed<'a> {
     pub priority: u8,
     pub ttl: Option<Duration>,
     pub ordering_key: &'a [u8],
+    pub company: &'a [u8],
+    pub division: &'a [u8],
+    has_attributes: bool,
     /// Absent when the event names no key fields, and for a truncate.
     pub key: Option<Key>,
     key_fields: &'a [u8],
@@ -72,6 +75,9 @@ impl<'a> Skimmed<'a> {
             priority: check_priority(parts.priority)?,
             ttl: parts.ttl.map(|ttl| check_ttl(ttl.seconds, ttl.nanos)).transpose()?,
             ordering_key: parts.ordering_key,
+            company: parts.company,
+            division: parts.division,
+            has_attributes: parts.attributes > 0,
             key: None,
             key_fields: &bytes[parts.key_fields.bytes],
             id: parts.id,
@@ -91,6 +97,10 @@ impl<'a> Skimmed<'a> {
 
     pub fn is_notice(&self) -> bool {
         self.publisher.eq_ignore_ascii_case(NOTICE_PUBLISHER)
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&'a [u8]> {
+        self.has_attributes.then(|| super::attribute(self.bytes, name))?
     }
 
     pub fn record(&self, side: Side) -> Record<'_, 'a> {
@@ -175,6 +185,8 @@ struct Parts<'a> {
     id: &'a [u8],
     time: Option<Seconds>,
     attributes: usize,
+    company: &'a [u8],
+    division: &'a [u8],
     ordering_key: &'a [u8],
     priority: u32,
     ttl: Option<Seconds>,
@@ -213,7 +225,9 @@ impl<'a> Parts<'a> {
                 tag::ID => parts.id = field.utf8()?,
                 tag::TIME => parts.time = Some(parts.time.unwrap_or_default().merge(field.bytes()?)?),
                 tag::ORIGIN => check_strings(field.bytes()?, 4)?,
-                tag::COMPANY | tag::DIVISION | tag::CONTENT_TYPE => _ = field.utf8()?,
+                tag::COMPANY => parts.company = field.utf8()?,
+                tag::DIVISION => parts.division = field.utf8()?,
+                tag::CONTENT_TYPE => _ = field.utf8()?,
                 tag::PAYLOAD => _ = field.bytes()?,
                 tag::ORDERING_KEY => parts.ordering_key = field.utf8()?,
                 tag::PRIORITY => parts.priority = field.varint()? as u32,

@@ -7,9 +7,10 @@ use prost::Message;
 use tonic::Status;
 
 use super::{
-    Hub,
+    Hub, Quota,
     changes::{Setting, SubscriberRecord},
     clock,
+    reach::{check_settings, inherit, scope_of},
     reader::Reader,
     settings::{check_subscriber, normalized, updated},
     tenant::{Tenant, random_id, spec_key},
@@ -19,7 +20,7 @@ use crate::{
     event::Quoted,
     journal::Events,
     limits::{MIB, RESPONSE_BYTES},
-    routing::check_spec,
+    routing::{Scope, check_spec},
     store::Store,
 };
 
@@ -39,14 +40,25 @@ pub fn numeric_token(token: &str) -> Result<Option<u64>, Status> {
 }
 
 impl Tenant {
+    fn set_spec(&mut self, store: &Store, setting: Setting) {
+        self.set(store, setting);
+        self.selections().for_each(|selection| selection.set_unscoped(None));
+    }
+
     /// The settings have been checked.
-    pub(super) fn create_subscriber(&mut self, store: &Store, settings: proto::Subscriber) -> Result<u64, Status> {
+    pub(super) fn create_subscriber(
+        &mut self,
+        store: &Store,
+        quota: &Quota,
+        settings: proto::Subscriber,
+    ) -> Result<u64, Status> {
         if self.names.contains_key(&settings.name) {
             return Err(Status::already_exists(format!(
                 "the subscriber {} exists; update it, or choose another name",
                 settings.name
             )));
         }
+        quota.check_subscribers(self.names.len())?;
         if self.names.len() >= MOST_SUBSCRIBERS {
             return Err(Status::resource_exhausted(format!(
                 "the hub has its limit of {MOST_SUBSCRIBERS} subscribers; delete one"
@@ -59,22 +71,30 @@ impl Tenant {
 }
 
 impl Hub {
-    pub async fn create_subscriber(&self, settings: proto::Subscriber) -> Result<proto::Subscriber, Status> {
-        let settings = self.checked(normalized(settings), None)?;
-        let number = self.durably(|tenant| tenant.create_subscriber(&self.store, settings)).await?;
-        self.describe(number).await
+    pub async fn create_subscriber(
+        &self,
+        settings: proto::Subscriber,
+        caller: &Scope,
+    ) -> Result<proto::Subscriber, Status> {
+        let settings = self.checked(inherit(normalized(settings), caller), None, caller)?;
+        let number = self.durably(|tenant| tenant.create_subscriber(&self.store, &self.quota, settings)).await?;
+        self.describe(number, caller).await
     }
 
-    pub async fn get_subscriber(&self, name: &str) -> Result<proto::Subscriber, Status> {
-        let number = self.lock().number_of(name)?;
-        self.describe(number).await
+    pub async fn get_subscriber(&self, name: &str, caller: &Scope) -> Result<proto::Subscriber, Status> {
+        let number = self.lock().readable(name, caller)?;
+        self.describe(number, caller).await
     }
 
     /// By name. A page's token is the last name on the page before.
-    pub async fn list_subscribers(&self, request: ListSubscribersRequest) -> ListSubscribersResponse {
+    pub async fn list_subscribers(&self, request: ListSubscribersRequest, caller: &Scope) -> ListSubscribersResponse {
         let size = page_size(request.page_size);
         let after = (Bound::Excluded(request.page_token), Bound::Unbounded);
-        let numbers: Vec<_> = self.lock().names.range(after).map(|(_, &number)| number).take(size + 1).collect();
+        let numbers: Vec<_> = {
+            let tenant = self.lock();
+            let numbers = tenant.names.range(after).map(|(_, &number)| number);
+            numbers.filter(|number| caller.overlaps(tenant.subscribers[number].scope())).take(size + 1).collect()
+        };
         let (mut response, mut bytes) = (ListSubscribersResponse::default(), 0);
         for number in numbers {
             if let Some(last) = response.subscribers.last()
@@ -83,7 +103,7 @@ impl Hub {
                 response.next_page_token.clone_from(&last.name);
                 break;
             }
-            if let Ok(subscriber) = self.describe(number).await {
+            if let Ok(subscriber) = self.describe(number, caller).await {
                 bytes += subscriber.encoded_len();
                 response.subscribers.push(subscriber);
             }
@@ -91,26 +111,36 @@ impl Hub {
         response
     }
 
+    /// With `guards_secrets`, a destination's secrets do not follow it to another host.
     pub async fn update_subscriber(
         &self,
         new: proto::Subscriber,
         paths: &[String],
+        caller: &Scope,
+        guards_secrets: bool,
     ) -> Result<proto::Subscriber, Status> {
         let update = |tenant: &mut Tenant| {
-            let number = tenant.number_of(&new.name)?;
+            let number = tenant.owned(&new.name, caller)?;
+            let given = new.destination.clone().unwrap_or_default();
             let subscriber = tenant.subscriber(number)?;
             let settings = updated(&subscriber.settings, normalized(new), paths).map_err(Status::invalid_argument)?;
-            let settings = self.checked(settings, Some(&subscriber.settings))?;
+            let settings = self.checked(inherit(settings, caller), Some(&subscriber.settings), caller)?;
+            if let (true, Some(old), Some(new)) =
+                (guards_secrets, &subscriber.settings.destination, &settings.destination)
+            {
+                secrets::check_kept(old, new, given).map_err(Status::failed_precondition)?;
+            }
+            subscriber.check_new_scope(&scope_of(&settings))?;
             let record = SubscriberRecord { number, journal: subscriber.id, settings };
             tenant.set(&self.store, Setting::PutSubscriber(Box::new(record)));
             Ok(number)
         };
-        self.describe(self.durably(update).await?).await
+        self.describe(self.durably(update).await?, caller).await
     }
 
-    pub async fn delete_subscriber(&self, name: &str, force: bool) -> Result<(), Status> {
+    pub async fn delete_subscriber(&self, name: &str, force: bool, caller: &Scope) -> Result<(), Status> {
         self.durably(|tenant| {
-            let number = tenant.number_of(name)?;
+            let number = tenant.owned(name, caller)?;
             if tenant.job.as_ref().is_some_and(|job| job.target == Some(number)) {
                 return Err(Status::failed_precondition(format!(
                     "events are being moved to {name}; wait until that is done"
@@ -130,11 +160,12 @@ impl Hub {
         .await
     }
 
-    /// `*` names all subscribers.
-    pub async fn set_paused(&self, name: &str, paused: bool) -> Result<(), Status> {
+    /// `*` names all subscribers within the caller's scope.
+    pub async fn set_paused(&self, name: &str, paused: bool, caller: &Scope) -> Result<(), Status> {
         self.durably(|tenant| {
-            let numbers =
-                if name == "*" { tenant.names.values().copied().collect() } else { vec![tenant.number_of(name)?] };
+            let owned =
+                tenant.names.values().copied().filter(|number| caller.covers(tenant.subscribers[number].scope()));
+            let numbers = if name == "*" { owned.collect() } else { vec![tenant.owned(name, caller)?] };
             for &number in &numbers {
                 let subscriber = tenant.subscriber(number)?;
                 match paused {
@@ -154,7 +185,9 @@ impl Hub {
         &self,
         mut settings: proto::Subscriber,
         old: Option<&proto::Subscriber>,
+        caller: &Scope,
     ) -> Result<proto::Subscriber, Status> {
+        check_settings(&settings, caller)?;
         if let Some(destination) = &mut settings.destination {
             secrets::gather(destination, old.and_then(|old| old.destination.as_ref()))
                 .map_err(Status::invalid_argument)?;
@@ -164,19 +197,30 @@ impl Hub {
         Ok(settings)
     }
 
-    async fn describe(&self, number: u64) -> Result<proto::Subscriber, Status> {
+    pub(super) async fn describe(&self, number: u64, caller: &Scope) -> Result<proto::Subscriber, Status> {
         let mut reader = Reader::new(self.store.clone());
         let (settings, mut status, oldest, mut problems) = {
             let mut tenant = self.lock();
             let seen = tenant.seen.clone();
             let subscriber = tenant.subscriber(number)?;
+            let (is_owner, unscoped) = (caller.covers(subscriber.scope()), subscriber.selection.unscoped());
             let journal = &mut subscriber.journal;
             let (status, oldest) = (journal.status(clock::now()), journal.oldest_sequence());
+            // Counts, failures and the destination would tell of other companies.
+            if !is_owner {
+                let (problem, paused, last_offset) = (unscoped.unwrap_or_default(), status.paused, status.last_offset);
+                let status = Some(proto::SubscriberStatus { problem, paused, last_offset, ..Default::default() });
+                return Ok(proto::Subscriber { status, destination: None, ..(*subscriber.settings).clone() });
+            }
             let hint = subscriber.selection.problem(&seen, &|name| journal.latest_of(name) > 0);
             let unreadable =
                 subscriber.unreadable.as_ref().filter(|_| status.depth > 0).or(subscriber.unusable.as_ref());
-            let problems =
-                [unreadable.map(|cause| format!("Delivery is stuck: {cause}.")), Some(status.problem.clone()), hint];
+            let problems = [
+                unreadable.map(|cause| format!("Delivery is stuck: {cause}.")),
+                Some(status.problem.clone()),
+                unscoped,
+                hint,
+            ];
             (subscriber.settings.clone(), status, oldest.map(|sequence| reader.get(sequence)), problems)
         };
         let oldest = match oldest {
@@ -201,7 +245,7 @@ impl Hub {
                     "the hub has its limit of {MOST_SPECS} specs or {ALL_SPECS_BYTES} bytes of them; delete some, or use patterns"
                 )));
             }
-            tenant.set(&self.store, Setting::PutSpec(spec.clone()));
+            tenant.set_spec(&self.store, Setting::PutSpec(spec.clone()));
             Ok(spec)
         })
         .await
@@ -217,7 +261,7 @@ impl Hub {
                 let selector = format!("{publisher}:{name}");
                 Status::not_found(format!("there is no spec for {}; list those that there are", Quoted(selector)))
             })?;
-            tenant.set(&self.store, Setting::DeleteSpec(spec));
+            tenant.set_spec(&self.store, Setting::DeleteSpec(spec));
             Ok(())
         })
         .await

@@ -12,7 +12,7 @@ pub struct Changes {
     pub request: Option<Request>,
     #[prost(message, repeated, tag = "2")]
     pub edits: Vec<JournalEdits>,
-    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15")]
+    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15, 16")]
     pub setting: Option<Setting>,
     /// The memory events up to this sequence are in the log now, or are needed no more.
     #[prost(uint64, tag = "12")]
@@ -123,6 +123,8 @@ pub enum Setting {
     /// Up to this number.
     #[prost(uint64, tag = "15")]
     DropTombstones(u64),
+    #[prost(message, boxed, tag = "16")]
+    PutAudit(Box<super::audit::Numbered>),
 }
 
 #[derive(Clone, Message)]
@@ -158,6 +160,11 @@ pub struct Job {
     pub filter: EntryFilter,
     #[prost(bool, tag = "5")]
     pub force: bool,
+    /// What its caller is narrowed to.
+    #[prost(string, tag = "6")]
+    pub company: String,
+    #[prost(string, tag = "7")]
+    pub division: String,
 }
 
 /// The hub's own run.
@@ -195,4 +202,6 @@ pub struct TenantHead {
     pub hub_id: u64,
     #[prost(uint64, tag = "6")]
     pub last_tombstone: u64,
+    #[prost(uint64, tag = "7")]
+    pub last_audit: u64,
 }

@@ -1,26 +1,41 @@
 //! What the hub does by the clock: deadlines, durable settlements, notices, and the journals' upkeep.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
-use changehub::proto::{Event, Operation, Tombstone, Value, value::Kind};
+use changehub::proto::{Event, Operation, Subscriber, Tombstone, Value, value::Kind};
 use prost::Message;
 
-use super::{Hub, behind::HELD_FOR, clock, tenant::Tenant, tombstones};
+use super::{Hub, behind::HELD_FOR, clock, reach::scope_of, tenant::Tenant, tombstones};
 use crate::{
     journal::{Journal, Raised},
-    routing::NOTICE_PUBLISHER,
+    routing::{NOTICE_PUBLISHER, Scope},
     store::Store,
 };
 
 const TICK: Duration = Duration::from_millis(100);
+/// A tenant with empty journals is quiet once it has written nothing for so long, which outlasts its last checkpoint.
+const QUIET_AFTER: Duration = Duration::from_secs(20);
+const QUIET_TICK: Duration = Duration::from_secs(5);
 /// How many steps of upkeep a journal gets before the next has its turn.
 const UPKEEP_TURN: usize = 64;
 
 impl Hub {
     /// Waits for the next tick. Returns false once the hub is stopping.
     pub(super) async fn tick(&self) -> bool {
-        tokio::time::timeout(TICK, self.stopped()).await.is_err()
+        let rest = async {
+            if self.is_quiet.load(Relaxed) {
+                let _ = tokio::time::timeout(QUIET_TICK, self.store.until_durable(self.store.durable() + 1)).await;
+            }
+            tokio::time::sleep(TICK).await;
+        };
+        tokio::select! {
+            () = rest => true,
+            _ = self.stopped() => false,
+        }
     }
 
     /// Keeps a journal up for as long as it `needs` it.
@@ -41,9 +56,18 @@ impl Hub {
 }
 
 pub async fn keep_time(hub: Arc<Hub>) {
+    let mut written = (0, Instant::now());
     while hub.tick().await {
         hub.store.trim();
-        let notices = hub.lock().tick(&hub.store);
+        let notices = {
+            let mut tenant = hub.lock();
+            if tenant.last_ticket != written.0 {
+                written = (tenant.last_ticket, Instant::now());
+            }
+            let is_empty = || tenant.subscribers.values().all(|each| each.journal.depth() == 0);
+            hub.is_quiet.store(written.1.elapsed() > QUIET_AFTER && is_empty(), Relaxed);
+            tenant.tick(&hub.store)
+        };
         if !notices.is_empty()
             && let Err(status) = hub.accept_notices(&notices)
         {
@@ -93,7 +117,8 @@ impl Tenant {
                     "{}",
                     raised.alarm.name()
                 );
-                notices.extend((!subscriber.selection.only_notices()).then(|| alarm_notice(name, raised)));
+                notices
+                    .extend((!subscriber.selection.only_notices()).then(|| alarm_notice(&subscriber.settings, raised)));
             }
         }
         paused.into_iter().for_each(|number| self.pause_all_if_asked(number));
@@ -107,7 +132,7 @@ impl Tenant {
             let Tombstone { id, component, name, outcome, .. } = tombstone;
             let about =
                 [("id", id), ("component", component), ("name", name), ("outcome", outcome), ("message", message)];
-            notices.push(notice("tombstone", count, about));
+            notices.push(notice("tombstone", count, about, Scope::default()));
         }
         self.clean_tombstones(store);
         self.log_all_edits(store);
@@ -123,11 +148,16 @@ impl Tenant {
     }
 }
 
-fn alarm_notice(subscriber: &str, Raised { alarm, count, message }: Raised) -> Bytes {
-    notice(alarm.name(), count, [("subscriber", subscriber.to_owned()), ("message", message)])
+fn alarm_notice(subscriber: &Subscriber, Raised { alarm, count, message }: Raised) -> Bytes {
+    notice(alarm.name(), count, [("subscriber", subscriber.name.clone()), ("message", message)], scope_of(subscriber))
 }
 
-fn notice(name: &str, count: u64, texts: impl IntoIterator<Item = (&'static str, String)>) -> Bytes {
+fn notice(
+    name: &str,
+    count: u64,
+    texts: impl IntoIterator<Item = (&'static str, String)>,
+    Scope { company, division }: Scope,
+) -> Bytes {
     let fields = texts
         .into_iter()
         .map(|(name, text)| (name, Kind::StringValue(text)))
@@ -135,6 +165,8 @@ fn notice(name: &str, count: u64, texts: impl IntoIterator<Item = (&'static str,
     let event = Event {
         publisher: NOTICE_PUBLISHER.to_owned(),
         name: name.to_owned(),
+        company,
+        division,
         operation: Operation::Create as i32,
         after: fields.map(|(name, kind)| (name.to_owned(), Value { kind: Some(kind) })).collect(),
         time: Some(clock::timestamp(clock::wall_nanos())),

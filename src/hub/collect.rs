@@ -132,7 +132,9 @@ impl Collector {
         if ticket != self.written.0 {
             self.written = (ticket, Instant::now());
         }
-        let resting = self.written.1.elapsed() > IDLE_AFTER || self.hub.disk_is_low.load(Relaxed);
+        let resting = self.written.1.elapsed() > IDLE_AFTER
+            || self.hub.disk_is_low.load(Relaxed)
+            || self.hub.check_stored_bytes().is_err();
         let tidy_up = resting && self.freed && self.checkpointed.1.elapsed() > IDLE_AFTER;
         let every = if holds_events { CHECKPOINT_AT_LEAST_EVERY } else { CHECKPOINT_EVERY };
         let due = ticket != self.checkpointed.0 && self.checkpointed.1.elapsed() > every;

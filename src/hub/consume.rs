@@ -8,6 +8,7 @@ use tonic::Status;
 
 use super::{
     Delivery, Hub, clock,
+    reach::inherit,
     reader::{Reader, give_way},
     settings::{check_subscriber, normalized},
     shaped,
@@ -18,7 +19,7 @@ use crate::{
     event::Identity,
     journal::{Budget, ConsumerId, Ended, Next, Rules, Supply, Window, millis},
     limits::{MIB, RESPONSE_BYTES},
-    routing::same_subscriptions,
+    routing::{Scope, same_subscriptions},
 };
 
 const STREAM_BUDGET: Budget = Budget { events: 4096, bytes: MIB / 2, continued: false };
@@ -43,6 +44,8 @@ pub(super) struct Taker {
     pub wake: Arc<Notify>,
     /// Each batch is a round trip for it, so one is filled even across reads of the log.
     fills: bool,
+    /// What its token is narrowed to.
+    caller: Scope,
 }
 
 impl Taker {
@@ -54,6 +57,7 @@ impl Taker {
             consumer,
             wake: subscriber.wake.clone(),
             fills,
+            caller: Scope::default(),
         }
     }
 
@@ -72,13 +76,14 @@ pub struct Session {
 }
 
 impl Session {
-    /// Waits for something to send.
-    pub async fn next(&self) -> Result<Batch, Status> {
-        self.hub.take(&self.taker, STREAM_BUDGET, None).await
+    /// Waits for something to send, of at most about so many bytes.
+    pub async fn next(&self, bytes: usize) -> Result<Batch, Status> {
+        self.hub.take(&self.taker, Budget { bytes: bytes.min(STREAM_BUDGET.bytes), ..STREAM_BUDGET }, None).await
     }
 
     pub fn settle(&self, settlement: &Settlement) -> Result<(), Status> {
         let mut tenant = self.hub.lock();
+        tenant.subscribers.get(&self.taker.subscriber).map_or(Ok(()), |each| each.check_owner(&self.taker.caller))?;
         tenant.settle(self.taker.subscriber, self.taker.consumer, settlement).map_err(|_| self.taker.deleted())?;
         self.run.add(tenant.subscriber(self.taker.subscriber)?.journal.take_tally(self.taker.consumer));
         Ok(())
@@ -103,8 +108,14 @@ impl Drop for Session {
 }
 
 impl Hub {
-    /// `peer` names the consumer if it does not name itself.
-    pub async fn attach(self: &Arc<Self>, attach: Attach, peer: String) -> Result<Session, Status> {
+    /// `peer` names the consumer if it does not name itself. Only if it `creates` may the subscriber be made.
+    pub async fn attach(
+        self: &Arc<Self>,
+        attach: Attach,
+        peer: String,
+        caller: &Scope,
+        creates: bool,
+    ) -> Result<Session, Status> {
         self.check_running()?;
         let Attach { subscriber: name, subscriptions, consumer, max_in_flight, max_in_flight_bytes } = attach;
         if consumer.len() > CONSUMER_NAME_BYTES {
@@ -112,14 +123,14 @@ impl Hub {
                 "consumer is over the limit of {CONSUMER_NAME_BYTES} bytes; shorten it"
             )));
         }
-        let wanted = normalized(proto::Subscriber { name, subscriptions, ..Default::default() });
+        let wanted = inherit(normalized(proto::Subscriber { name, subscriptions, ..Default::default() }), caller);
         if !wanted.subscriptions.is_empty() {
             check_subscriber(&wanted).map_err(Status::invalid_argument)?;
         }
         self.durably(|tenant| {
             let number = match tenant.number_of(&wanted.name) {
-                Err(_) if !wanted.subscriptions.is_empty() => tenant.create_subscriber(&self.store, wanted.clone())?,
-                found => found?,
+                Err(_) if creates => tenant.create_subscriber(&self.store, &self.quota, wanted.clone())?,
+                _ => tenant.owned(&wanted.name, caller)?,
             };
             let subscriber = tenant.subscriber(number)?;
             check_consumable(&subscriber.settings)?;
@@ -143,7 +154,7 @@ impl Hub {
                         "the subscriber has its limit of {most} consumers; stop one of them"
                     ))
                 })?;
-            let taker = Taker::new(number, subscriber, consumer);
+            let taker = Taker { caller: caller.clone(), ..Taker::new(number, subscriber, consumer) };
             let run = Arc::new(Run::new(self, Component::Consumer, Some(subscriber.settings.clone()), configuration));
             run.set_failure(Some("the connection was lost"));
             Ok(Session { hub: self.clone(), taker, rules: subscriber.journal.rules().clone(), run })
@@ -151,13 +162,12 @@ impl Hub {
         .await
     }
 
-    pub async fn pull(&self, request: PullRequest) -> Result<Batch, Status> {
+    pub async fn pull(&self, request: PullRequest, caller: &Scope) -> Result<Batch, Status> {
         self.check_running()?;
         let taker = {
             let mut tenant = self.lock();
-            let subscriber = tenant.number_of(&request.subscriber)?;
-            check_consumable(&tenant.subscriber(subscriber)?.settings)?;
-            Taker::new(subscriber, tenant.subscriber(subscriber)?, ConsumerId::PULL)
+            let subscriber = tenant.owned(&request.subscriber, caller)?;
+            Taker { caller: caller.clone(), ..Taker::new(subscriber, tenant.subscriber(subscriber)?, ConsumerId::PULL) }
         };
         let events = match request.max_events {
             0 => DEFAULT_PULL_EVENTS,
@@ -169,13 +179,13 @@ impl Hub {
     }
 
     /// Returns the leases that had ended.
-    pub async fn settle(&self, name: &str, settlement: &Settlement) -> Result<Vec<u64>, Status> {
+    pub async fn settle(&self, name: &str, settlement: &Settlement, caller: &Scope) -> Result<Vec<u64>, Status> {
         if settlement.ack_through != 0 {
             return Err(Status::invalid_argument("ack_through is for streams only; list the leases in ack"));
         }
         let (number, ignored) = {
             let mut tenant = self.lock();
-            let number = tenant.number_of(name)?;
+            let number = tenant.owned(name, caller)?;
             (number, tenant.settle(number, ConsumerId::PULL, settlement)?)
         };
         self.make_settlements_durable(number).await?;
@@ -208,6 +218,7 @@ impl Hub {
                 let tenant = &mut *guard;
                 let released = tenant.released(&self.store);
                 let subscriber = tenant.subscribers.get_mut(&taker.subscriber).ok_or_else(|| taker.deleted())?;
+                subscriber.check_owner(&taker.caller)?;
                 if taker.consumer == ConsumerId::PULL {
                     check_consumable(&subscriber.settings)?;
                 }

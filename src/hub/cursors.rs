@@ -7,6 +7,7 @@ use tonic::Status;
 use super::{Hub, keys};
 use crate::{
     event::Quoted,
+    routing::Scope,
     store::{Key, Table},
 };
 
@@ -24,6 +25,15 @@ fn check_name(name: &str) -> Result<(), Status> {
         _ => Err(Status::invalid_argument(format!(
             "the cursor's name is empty or too long; give it 1 to {NAME_BYTES} bytes"
         ))),
+    }
+}
+
+/// A narrowed token has cursors of its own, so that it can neither read nor move another company's.
+pub fn scoped_name(name: String, caller: &Scope) -> String {
+    if caller.is_narrowed() && !name.is_empty() {
+        format!("{}/{}/{name}", caller.company, caller.division)
+    } else {
+        name
     }
 }
 
@@ -78,7 +88,8 @@ impl Cursors {
 
 impl Hub {
     /// Empty if there is no such cursor. Never a position that a crash could take back.
-    pub async fn cursor(&self, name: &str) -> Result<Vec<u8>, Status> {
+    pub async fn cursor(&self, name: String, caller: &Scope) -> Result<Vec<u8>, Status> {
+        let name = &scoped_name(name, caller);
         check_name(name)?;
         self.durably(|tenant| Ok(tenant.cursors.position(name).to_vec())).await
     }

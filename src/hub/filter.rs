@@ -2,13 +2,14 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use changehub::proto::{EntryFilter, EntryState};
+use changehub::proto::{EntryFilter, EntryState, Projection};
 use tonic::Status;
 
-use super::clock;
+use super::{clock, shaped};
 use crate::{
+    event::trims,
     journal::{Events, Found, Journal, Missing, State},
-    routing::Selection,
+    routing::{Scope, Selection},
 };
 
 pub struct Filter {
@@ -19,6 +20,8 @@ pub struct Filter {
     selection: Option<Selection>,
     accepted_nanos: Option<Range<i128>>,
     failure: String,
+    caller: Scope,
+    projection: Option<Projection>,
 }
 
 impl Filter {
@@ -55,7 +58,14 @@ impl Filter {
             selection: selection.transpose().map_err(refuse)?,
             accepted_nanos: (filter.since.is_some() || filter.until.is_some()).then_some(times),
             failure: filter.failure.clone(),
+            caller: Scope::default(),
+            projection: None,
         })
+    }
+
+    /// It then picks only what the caller sees, and its condition reads only what the subscriber's projection shows.
+    pub fn seen_by(self, caller: Scope, projection: Option<Projection>) -> Self {
+        Self { caller, projection: projection.filter(trims), ..self }
     }
 
     /// The first entry from `from` on that has the right state and may have the right offset.
@@ -75,11 +85,15 @@ impl Filter {
         if !(listed && failed_so && self.range.contains(&found.offset)) {
             return Ok(false);
         }
-        if self.selection.is_none() && self.accepted_nanos.is_none() {
+        if self.selection.is_none() && self.accepted_nanos.is_none() && !self.caller.is_narrowed() {
             return Ok(true);
         }
         let event = events.get(found.sequence())?;
         Ok(self.accepted_nanos.as_ref().is_none_or(|times| times.contains(&event.accepted_nanos.into()))
-            && self.selection.as_ref().is_none_or(|selection| selection.selects(&event.body)))
+            && self.caller.sees_stored(&event.body)
+            && self.selection.as_ref().is_none_or(|selection| match &self.projection {
+                None => selection.selects(&event.body),
+                projection => selection.selects(&shaped(event.body.clone(), found.view(), projection.as_ref())),
+            }))
     }
 }

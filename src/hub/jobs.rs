@@ -17,7 +17,10 @@ use super::{
     reader::{Halt, Reader},
     tenant::{Tenant, deleted},
 };
-use crate::journal::{Events, Found, Journal, OrderCheck, Ordering, State};
+use crate::{
+    journal::{Events, Found, Journal, OrderCheck, Ordering, State},
+    routing::Scope,
+};
 
 /// The most entries that are looked at under the lock at a time.
 pub const STEP: usize = 1024;
@@ -26,6 +29,7 @@ const CALLS_POLL: Duration = Duration::from_millis(10);
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// What an operator asks for.
+#[derive(Debug)]
 pub struct Order {
     pub action: Action,
     pub subscriber: String,
@@ -91,7 +95,10 @@ impl Tenant {
                 let [Some(source), Some(target)] = self.subscribers.get_disjoint_mut([&job.subscriber, &target]) else {
                     return Err(deleted().into());
                 };
-                return Ok(source.journal.move_to(&mut target.journal, found, &reader.get(found.sequence())?));
+                let event = reader.get(found.sequence())?;
+                // The target may have been narrowed since the survey.
+                return Ok(target.scope().sees_stored(&event.body)
+                    && source.journal.move_to(&mut target.journal, found, &event));
             }
             (Action::Discard, _) => self.journal(job.subscriber)?.discard(found, reader)?,
             _ => self.journal(job.subscriber)?.requeue(found, job.force, reader)?,
@@ -102,15 +109,16 @@ impl Tenant {
 
 impl Hub {
     /// Returns how many entries it acted on.
-    pub async fn operate(self: &Arc<Self>, order: Order) -> Result<u64, Status> {
+    pub async fn operate(self: &Arc<Self>, order: Order, caller: &Scope) -> Result<u64, Status> {
         Filter::new(&order.filter)?;
         let mut job =
             Job { action: order.action as i32, force: order.force, filter: order.filter.clone(), ..Job::default() };
         job.filter.set_state(order.state()?);
+        Scope { company: job.company, division: job.division } = caller.clone();
         {
             let mut tenant = self.lock();
-            job.subscriber = tenant.number_of(&order.subscriber)?;
-            job.target = order.target.map(|target| tenant.number_of(&target)).transpose()?;
+            job.subscriber = tenant.readable(&order.subscriber, caller)?;
+            job.target = order.target.map(|target| tenant.owned(&target, caller)).transpose()?;
             if job.target == Some(job.subscriber) {
                 return Err(Status::invalid_argument("the target is the subscriber itself; name another one"));
             }
@@ -160,9 +168,14 @@ impl Hub {
         });
     }
 
+    fn filter_of(&self, job: &Job) -> Result<Filter, Status> {
+        let projection = self.lock().subscribers.get(&job.subscriber).and_then(|each| each.settings.projection.clone());
+        Ok(Filter::new(&job.filter)?.seen_by(Scope::new(&job.company, &job.division), projection))
+    }
+
     /// Checks the job and logs it.
     async fn begin(&self, job: &Job) -> Result<(), Status> {
-        let filter = Filter::new(&job.filter)?;
+        let filter = self.filter_of(job)?;
         // A call that ended after the job could undo it. Each has a timeout.
         while self.lock().journal(job.subscriber)?.has_calls_out() {
             self.check_running()?;
@@ -231,8 +244,16 @@ impl Hub {
 
     async fn survey_move(&self, job: &Job, filter: &Filter) -> Result<Moving, Status> {
         let mut moving = Moving::default();
-        self.scan(job, filter, |_, found, reader| {
-            moving.add(found, &reader.get(found.sequence())?);
+        self.scan(job, filter, |tenant, found, reader| {
+            let (event, target) = (reader.get(found.sequence())?, tenant.subscriber(job.target.unwrap_or_default())?);
+            if !target.scope().sees_stored(&event.body) {
+                return Err(Halt::Refused(Status::failed_precondition(format!(
+                    "the event at offset {} is outside {}, which the target is narrowed to; leave it out, or choose another target",
+                    found.offset,
+                    target.scope()
+                ))));
+            }
+            moving.add(found, &event);
             Ok(())
         })
         .await?;
@@ -246,7 +267,7 @@ impl Hub {
             count += u64::from(tenant.act(job, found, reader)?);
             Ok(())
         };
-        let filter = Filter::new(&job.filter)?;
+        let filter = self.filter_of(job)?;
         let outcome = loop {
             match self.scan(job, &filter, &mut act).await {
                 Err(status) if status.code() == Code::Unavailable => {

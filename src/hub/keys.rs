@@ -30,6 +30,8 @@ pub const CURSOR: u8 = 10;
 pub const TOMBSTONE: u8 = 11;
 /// A program's open run, by a hash of name and transaction.
 pub const PROGRAM: u8 = 12;
+/// By its number.
+pub const AUDIT: u8 = 13;
 
 pub fn of_hash(kind: u8, hash: u128) -> Key {
     Key(kind, (hash >> 64) as u64, hash as u64)

@@ -3,6 +3,7 @@
 //! All of a tenant's state is under one lock, which is never held across I/O on the log. A change is made in memory and
 //! appended to the log under that lock, so both have one order; its caller is answered once the append is durable.
 
+mod audit;
 mod behind;
 mod catalog;
 mod changes;
@@ -21,6 +22,8 @@ mod pressure;
 mod producers;
 mod publish;
 mod push;
+mod quota;
+mod reach;
 mod reader;
 mod recovery;
 mod search;
@@ -39,16 +42,18 @@ use bytes::Bytes;
 use changehub::proto::Projection;
 use tokio::{sync::watch, task::JoinSet};
 use tonic::Status;
+use tracing::Instrument;
 
 pub use self::{
     changes::Action,
     consume::{Batch, Session},
     jobs::Order,
     pressure::{Held, Pressure},
-    publish::Publication,
+    publish::{Accepted, Publication},
+    quota::{Quota, Seat},
     search::{JournalEntry, Page},
-    settings::check_subscriber,
-    tail::Tailed,
+    settings::{check_name, check_subscriber},
+    tail::{Tailed, UNREAD_BYTES as TAIL_BYTES},
     tombstones::{Component, Run, TombstoneOptions},
 };
 use self::{changes::Setting, tenant::Tenant};
@@ -74,6 +79,7 @@ pub struct Options {
     pub segment_bytes: u64,
     pub destinations: Environment,
     pub tombstones: TombstoneOptions,
+    pub quota: Arc<Quota>,
     /// All this as text, for the hub's tombstone.
     pub configuration: String,
 }
@@ -82,12 +88,15 @@ pub struct Hub {
     /// Tells this hub's data folder from all others.
     pub id: u64,
     pub meter: crate::meter::Meter,
+    pub quota: Arc<Quota>,
     destinations: Arc<Environment>,
     tombstone_options: TombstoneOptions,
     tenant: Mutex<Tenant>,
     store: Arc<Store>,
     stopping: watch::Sender<bool>,
     disk_is_low: AtomicBool,
+    /// Nothing waits and nothing has been written for a while, so the chores can be rare.
+    is_quiet: AtomicBool,
     /// Operators' jobs run one at a time.
     job_turn: Arc<tokio::sync::Mutex<()>>,
     background: Mutex<JoinSet<()>>,
@@ -109,6 +118,8 @@ impl Hub {
             store,
             stopping: watch::Sender::new(false),
             disk_is_low: AtomicBool::new(false),
+            is_quiet: AtomicBool::new(false),
+            quota: options.quota,
             job_turn: Arc::default(),
             background: Mutex::default(),
         });
@@ -117,10 +128,10 @@ impl Hub {
             hub.resume_job(job).await;
         }
         let mut background = hub.background.locked();
-        background.spawn(chores::keep_time(hub.clone()));
-        background.spawn(chores::keep_up(hub.clone()));
-        background.spawn(collect::run(hub.clone()));
-        background.spawn(push::supervise(hub.clone()));
+        background.spawn(chores::keep_time(hub.clone()).in_current_span());
+        background.spawn(chores::keep_up(hub.clone()).in_current_span());
+        background.spawn(collect::run(hub.clone()).in_current_span());
+        background.spawn(push::supervise(hub.clone()).in_current_span());
         drop(background);
         Ok(hub)
     }
@@ -139,7 +150,9 @@ impl Hub {
             tenant.write_behind(&self.store, u64::MAX);
             tenant.set(&self.store, Setting::Stopped(clock::now().wall));
         }
-        self.checkpoint(false).await
+        self.checkpoint(false).await?;
+        let table = self.lock().table.clone();
+        Ok(tokio::task::spawn_blocking(move || table.rest()).await?)
     }
 
     /// Resolves once the hub is stopping, to what a caller is then told.

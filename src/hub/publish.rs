@@ -9,20 +9,21 @@ use prost::Message;
 use tonic::{Code, Status};
 
 use super::{
-    Hub, Pressure,
+    Hub,
     changes::{Changes, Numbered, Request},
     clock::{self, NANOS_IN_MILLI},
     collect::DISK_RESERVE,
+    cursors::scoped_name,
     ids,
     staged::{Routed, Staged},
     tenant::Tenant,
     tombstones::TombstoneOptions,
 };
 use crate::{
-    event::Skimmed,
+    event::{Skimmed, trims},
     journal::{Overflow, Tally},
     limits::MIB,
-    routing::{Prepared, Refusal, Router},
+    routing::{Prepared, Refusal, Router, Scope, Source},
     store::{Draft, Room, Store, Ticket},
 };
 
@@ -34,12 +35,17 @@ const MOST_DEAD_LETTERS: u64 = 100_000;
 /// A larger request is routed off the threads that serve connections.
 const HEAVY_BYTES: usize = 2 * MIB;
 
+/// A condition's own reason quotes values.
+const DISCREET_FAILURE: &str =
+    "the condition failed on this event; the cause is left out, since it may tell of a field that the projection hides";
+
 #[derive(Default)]
 pub struct Publication {
     pub events: Vec<Bytes>,
     pub producer_id: String,
     pub producer_sequence: u64,
     pub cursor: Option<CursorMove>,
+    pub only_subscriber: String,
 }
 
 /// A request that has its place in the log. [`Hub::answer`] waits until it may be answered.
@@ -70,14 +76,14 @@ impl Publication {
         first.map_or("unknown", |event| event.publisher).to_owned()
     }
 
-    fn numbered(&self) -> Result<Option<Numbered>, Status> {
+    fn numbered(&self, caller: &Scope) -> Result<Option<Numbered>, Status> {
         let refuse = |message: &str| Err(Status::invalid_argument(message));
         match (self.producer_id.len(), self.producer_sequence) {
             (0, 0) => Ok(None),
             (0, _) => refuse("producer_sequence is set without a producer_id; set both or neither"),
             (_, 0) => refuse("producer_id is set without a producer_sequence; number the requests from 1"),
             (..=PRODUCER_ID_BYTES, number) => {
-                Ok(Some(Numbered::new(xxhash_rust::xxh3::xxh3_128(self.producer_id.as_bytes()), number)))
+                Ok(Some(Numbered::new(caller.salt(xxhash_rust::xxh3::xxh3_128(self.producer_id.as_bytes())), number)))
             }
             _ => refuse(&format!("producer_id is over the limit of {PRODUCER_ID_BYTES} bytes; use a UUID")),
         }
@@ -89,31 +95,48 @@ struct Incoming<'a> {
     events: &'a [Bytes],
     producer: Option<Numbered>,
     cursor: Option<&'a CursorMove>,
-    from_hub: bool,
+    only_subscriber: &'a str,
+    source: &'a Source,
 }
 
 impl Incoming<'_> {
-    fn route(&self, router: &Router, tombstones: &TombstoneOptions) -> Result<(Prepared, Staged), Status> {
-        let prepared = router.prepare(self.events, self.from_hub).map_err(|Refusal { index, too_large, cause }| {
-            refuse_event(if too_large { Code::ResourceExhausted } else { Code::InvalidArgument }, index, &cause)
-        })?;
+    /// The one subscriber that may get the events, if the request names one.
+    fn only(&self, tenant: &Tenant) -> Result<Option<u64>, Status> {
+        let name = Some(self.only_subscriber).filter(|name| !name.is_empty());
+        name.map(|name| tenant.readable(name, &self.source.scope)).transpose()
+    }
+
+    fn route(
+        &self,
+        router: &Router,
+        only: Option<u64>,
+        tombstones: &TombstoneOptions,
+    ) -> Result<(Prepared, Staged), Status> {
+        let mut prepared = router
+            .prepare(self.events, self.source)
+            .map_err(|Refusal { index, code, cause }| refuse_event(code, index, &cause))?;
+        prepared.routes.retain(|route| only.is_none_or(|only| only == route.target));
         let staged = Staged::new(Routed { prepared: &prepared, duplicates: &[] }, tombstones);
         Ok((prepared, staged))
     }
 }
 
 impl Hub {
-    pub async fn accept(&self, publication: Publication) -> Result<Accepted, Status> {
+    pub async fn accept(&self, mut publication: Publication, source: &Source) -> Result<Accepted, Status> {
+        if let Some(cursor) = &mut publication.cursor {
+            cursor.name = scoped_name(std::mem::take(&mut cursor.name), &source.scope);
+        }
         let request = Incoming {
             events: &publication.events,
-            producer: publication.numbered()?,
+            producer: publication.numbered(&source.scope)?,
             cursor: publication.cursor.as_ref(),
-            from_hub: false,
+            only_subscriber: &publication.only_subscriber,
+            source,
         };
         let bytes = publication.events.iter().map(|event| event.len() + size_of::<crate::store::Item>()).sum();
-        static WAITING: Pressure = Pressure::new();
-        let mut waiting = WAITING.share();
+        let mut waiting = self.quota.waiting.share();
         waiting.add(bytes)?;
+        self.quota.pace(publication.events.len()).await?;
         let room = self.store.room(bytes).await;
         match bytes > HEAVY_BYTES {
             true => tokio::task::block_in_place(|| self.admit(&request, Some(room))),
@@ -127,25 +150,31 @@ impl Hub {
     }
 
     pub(super) fn accept_notices(&self, events: &[Bytes]) -> Result<Accepted, Status> {
-        self.admit(&Incoming { events, producer: None, cursor: None, from_hub: true }, None)
+        self.admit(
+            &Incoming { events, producer: None, cursor: None, only_subscriber: "", source: &Source::hub() },
+            None,
+        )
     }
 
     fn admit(&self, request: &Incoming, room: Option<Room>) -> Result<Accepted, Status> {
         // A repeat is answered as one even if the rules have changed and it would be refused today.
-        let router = {
+        let (router, only) = {
             let mut tenant = self.lock();
             if let Some(repeat) = tenant.check_number(request)? {
                 return Ok(repeat);
             }
-            tenant.router()
+            (tenant.router(), request.only(&tenant)?)
         };
-        if self.disk_is_low.load(Relaxed) && !request.from_hub {
+        if self.disk_is_low.load(Relaxed) && !request.source.is_hub {
             return Err(refuse_for_now(format!(
                 "the hub's disk has less than its reserve of {} MiB free; free some space, or let the consumers catch up",
                 DISK_RESERVE / MIB as u64
             )));
         }
-        let mut routed = request.route(&router, &self.tombstone_options)?;
+        if !request.source.is_hub {
+            self.check_stored_bytes()?;
+        }
+        let mut routed = request.route(&router, only, &self.tombstone_options)?;
 
         let mut tenant = self.lock();
         self.check_running()?;
@@ -154,7 +183,7 @@ impl Hub {
         }
         request.cursor.map_or(Ok(()), |cursor| tenant.cursors.check(cursor))?;
         if !tenant.routes_with(&router) {
-            routed = request.route(&tenant.router(), &self.tombstone_options)?;
+            routed = request.route(&tenant.router(), request.only(&tenant)?, &self.tombstone_options)?;
         }
         let (prepared, mut staged) = routed;
         let duplicates = tenant.find_duplicates(&prepared);
@@ -162,7 +191,7 @@ impl Hub {
         if !duplicates.is_empty() {
             staged = Staged::new(routed, &self.tombstone_options);
         }
-        if !request.from_hub {
+        if !request.source.is_hub {
             tenant.check_limits(routed, &staged)?;
         }
         let accepted = tenant.commit(&self.store, request, routed, staged, room);
@@ -270,7 +299,16 @@ impl Tenant {
             let arrivals = &record.shares[share].arrivals;
             if let Some(subscriber) = self.subscribers.get_mut(&route.target).filter(|_| arrivals.load().count > 0) {
                 let first = subscriber.journal.append(arrivals, first_sequence, accepted);
-                subscriber.journal.screen(first, routed.arrivals(route), &route.failures, &mut followers, now);
+                let hides = !route.failures.is_empty() && subscriber.settings.projection.as_ref().is_some_and(trims);
+                let discreet: Option<Vec<_>> =
+                    hides.then(|| route.failures.iter().map(|failure| (failure.0, DISCREET_FAILURE.into())).collect());
+                subscriber.journal.screen(
+                    first,
+                    routed.arrivals(route),
+                    discreet.as_ref().unwrap_or(&route.failures),
+                    &mut followers,
+                    now,
+                );
                 subscribers.push(route.target);
             }
         }

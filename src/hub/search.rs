@@ -15,6 +15,7 @@ use super::{
 use crate::{
     journal::{Events, State},
     limits::{MIB, RESPONSE_BYTES},
+    routing::Scope,
 };
 
 /// The most entries that one call looks at.
@@ -34,10 +35,14 @@ pub struct Page {
 
 impl Hub {
     /// A page's token is the offset that it starts from.
-    pub async fn search(&self, request: SearchJournalRequest) -> Result<Page, Status> {
+    pub async fn search(&self, request: SearchJournalRequest, caller: &Scope) -> Result<Page, Status> {
         let filter = Filter::new(&request.filter.unwrap_or_default())?;
         let mut from = numeric_token(&request.page_token)?.unwrap_or(0);
-        let number = self.lock().number_of(&request.subscriber)?;
+        let (number, filter) = {
+            let mut tenant = self.lock();
+            let number = tenant.readable(&request.subscriber, caller)?;
+            (number, filter.seen_by(caller.clone(), tenant.subscriber(number)?.settings.projection.clone()))
+        };
         let (size, mut entries, mut bytes, mut scanned) = (page_size(request.page_size), Vec::new(), 0, 0);
         let more = self.stepwise(|tenant, reader| {
             let released = tenant.released(&self.store);

@@ -20,19 +20,25 @@ pub fn normalized(subscriber: Subscriber) -> Subscriber {
     Subscriber { name: subscriber.name.to_ascii_lowercase(), status: None, ..subscriber }
 }
 
+/// `kind` is what has the name.
+pub fn check_name(name: &str, kind: &str) -> Result<(), String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if name.len() <= NAME_BYTES
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(allowed)
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "{} is no {kind} name; use 1 to {NAME_BYTES} of a-z, 0-9, \".\", \"_\" and \"-\", starting with a letter or digit",
+        Quoted(name)
+    ))
+}
+
 /// Returns what is wrong with the settings, and the remedy.
 pub fn check_subscriber(subscriber: &Subscriber) -> Result<(), String> {
-    let name = &subscriber.name;
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if name.len() > NAME_BYTES
-        || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        || !name.bytes().all(allowed)
-    {
-        return Err(format!(
-            "{} is no subscriber name; use 1 to {NAME_BYTES} of a-z, 0-9, \".\", \"_\" and \"-\", starting with a letter or digit",
-            Quoted(name)
-        ));
-    }
+    check_name(&subscriber.name, "subscriber")?;
+    super::reach::scope_of(subscriber).check()?;
     if subscriber.encoded_len() > SETTINGS_BYTES {
         return Err(format!(
             "the settings are over the limit of {SETTINGS_BYTES} bytes; shorten them, or split the subscriber"

@@ -11,13 +11,13 @@ use super::{DELIVERY_OVERHEAD, Delivery, Hub, staged::Routed, tenant::Tenant};
 use crate::{
     fatal::Locking,
     limits::MIB,
-    routing::{Selection, interest},
+    routing::{Scope, Selection, interest},
     store::Ticket,
 };
 
 const MOST_TAILS: u64 = 64;
 /// Past this much unread, a tail skips events. It is also the most in one response, unless one event is larger.
-const UNREAD_BYTES: usize = 3 * MIB;
+pub const UNREAD_BYTES: usize = 3 * MIB;
 
 /// Tails are routed to like subscribers, under numbers from here on.
 const FIRST_TAIL: u64 = 1 << 63;
@@ -76,11 +76,13 @@ impl Drop for TailReader {
 
 impl Hub {
     /// No subscriptions means all events.
-    pub fn tail(self: &Arc<Self>, mut subscriptions: Vec<Subscription>) -> Result<TailReader, Status> {
+    pub fn tail(self: &Arc<Self>, mut subscriptions: Vec<Subscription>, caller: &Scope) -> Result<TailReader, Status> {
         if subscriptions.is_empty() {
             subscriptions.push(Subscription::default());
         }
-        let selection = Arc::new(Selection::compile(&subscriptions, false).map_err(Status::invalid_argument)?);
+        let selection = Arc::new(
+            Selection::compile(&subscriptions, false).map_err(Status::invalid_argument)?.narrowed(caller.clone()),
+        );
         let mut tenant = self.lock();
         let Some(number) = (FIRST_TAIL..FIRST_TAIL + MOST_TAILS).find(|number| !tenant.tails.contains_key(number))
         else {

@@ -20,6 +20,7 @@ use super::{
     ids::Ids,
     keys::{self, JournalShelf},
     producers::Producers,
+    reach::scope_of,
     tail::Tail,
     tombstones::Tombstones,
 };
@@ -292,6 +293,7 @@ impl Tenant {
             Setting::Stopped(time) => self.end_hub_run(false, time),
             Setting::AddTombstone(record) => self.add_tombstone(*record),
             Setting::DropTombstones(through) => self.drop_tombstones(through),
+            Setting::PutAudit(numbered) => self.put_audit(*numbered),
             Setting::HubId(id) => self.head.hub_id = id,
             Setting::LeaseLimit(limit) => self.head.lease_limit = limit,
         }
@@ -308,11 +310,13 @@ impl Tenant {
         // An unchanged selection keeps what it has learnt about the events.
         let same = old.filter(|old| {
             (&old.settings.subscriptions, old.settings.mirror) == (&settings.subscriptions, settings.mirror)
+                && *old.scope() == scope_of(&settings)
         });
         let selection = match same {
             Some(old) => old.selection.clone(),
             None => {
-                let selection = Selection::compile(&settings.subscriptions, settings.mirror);
+                let selection = Selection::compile(&settings.subscriptions, settings.mirror)
+                    .map(|selection| selection.narrowed(scope_of(&settings)));
                 self.reroute();
                 Arc::new(selection.map_err(|cause| format!("the subscriber {}: {cause}", settings.name))?)
             }
@@ -330,6 +334,8 @@ impl Tenant {
             }
             (subscriber.settings, subscriber.selection) = (settings, selection);
             subscriber.journal.set_rules(rules);
+            // Its consumers may no longer be allowed.
+            subscriber.wake.notify_waiters();
             subscriber.wake_if_stirred();
             return Ok(());
         }

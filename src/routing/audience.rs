@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Selection, condition::Condition, decide::Filter, hints::Evidence};
+use super::{Scope, Selection, condition::Condition, decide::Filter, hints::Evidence};
 
 /// One subscription of one of the router's targets.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +25,7 @@ pub struct Audience {
 /// Subscribers that get just the same events of a name.
 pub struct Group {
     pub mirror: bool,
+    pub scope: Scope,
     pub filters: Vec<Filter>,
     /// Indexes into the router's targets.
     pub members: Vec<usize>,
@@ -40,7 +41,7 @@ impl Audience {
         let mut groups = HashMap::default();
         for ids in rules.chunk_by(|a, b| a.target == b.target) {
             let target = ids[0].target;
-            let Selection { rules, conditions, mirror } = &*targets[target].1;
+            let Selection { rules, conditions, mirror, scope, .. } = &*targets[target].1;
             let rules = ids.iter().map(|id| &rules[id.rule]);
 
             let mut share_condition = |own: usize| {
@@ -54,9 +55,9 @@ impl Audience {
                 .clone()
                 .map(|rule| Filter { condition: rule.filter.condition.map(&mut share_condition), ..rule.filter })
                 .collect();
-            let group = *groups.entry((*mirror, filters)).or_insert_with_key(|(mirror, filters)| {
-                let (mirror, filters) = (*mirror, filters.clone());
-                audience.groups.push(Group { mirror, filters, members: Vec::new(), evidence: Vec::new() });
+            let group = *groups.entry((*mirror, scope, filters)).or_insert_with_key(|(.., filters)| {
+                let (mirror, scope, filters) = (*mirror, scope.clone(), filters.clone());
+                audience.groups.push(Group { mirror, scope, filters, members: Vec::new(), evidence: Vec::new() });
                 audience.groups.len() - 1
             });
 

@@ -11,6 +11,7 @@ mod hints;
 mod index;
 mod pattern;
 mod router;
+mod scope;
 mod seen;
 mod selection;
 mod shares;
@@ -22,22 +23,53 @@ mod tests;
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use tonic::Code;
 
 pub use crate::event::NOTICE_PUBLISHER;
-use crate::event::{Identity, View};
+use crate::event::{Identity, Quoted, View};
 pub use condition::Transform;
+pub use pattern::Pattern;
 pub use router::Router;
+pub use scope::Scope;
 pub use seen::SeenNames;
 pub use selection::{Selection, interest, same_subscriptions};
 pub use spec::check_spec;
 
 pub const DEFAULT_PRIORITY: u8 = 5;
 
+/// Who publishes a request.
+pub struct Source {
+    /// What it may publish as.
+    pub publishers: Vec<Pattern>,
+    pub scope: Scope,
+    /// Only the hub may publish notices.
+    pub is_hub: bool,
+}
+
+impl Source {
+    pub fn anyone() -> Self {
+        Self { publishers: vec![Pattern::new("*")], scope: Scope::default(), is_hub: false }
+    }
+
+    pub fn hub() -> Self {
+        Self { is_hub: true, ..Self::anyone() }
+    }
+
+    /// The error is the refusal's cause.
+    pub fn check_publisher(&self, publisher: &str) -> Result<(), String> {
+        let folded = publisher.to_ascii_lowercase();
+        match self.publishers.iter().any(|pattern| pattern.matches(&folded)) {
+            true => Ok(()),
+            false => Err(format!("the token may not publish as {}; use one with that publish role", Quoted(publisher))),
+        }
+    }
+}
+
 /// Why a request is refused.
 #[derive(Debug)]
 pub struct Refusal {
     pub index: usize,
-    pub too_large: bool,
+    pub code: Code,
     /// The cause and its remedy.
     pub cause: String,
 }

@@ -1,13 +1,17 @@
 //! Checks, completes and routes the events of a request.
 
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::{
+    collections::hash_map::Entry,
+    sync::{Arc, OnceLock, PoisonError, RwLock},
+};
 
 use bytes::Bytes;
 use changehub::proto;
 use foldhash::HashMap;
+use tonic::Code;
 
 use super::{
-    DEFAULT_PRIORITY, Prepared, Refusal, SeenNames, Selection,
+    DEFAULT_PRIORITY, Prepared, Refusal, SeenNames, Selection, Source,
     audience::{Audience, RuleId},
     index::PatternIndex,
     pattern::FullName,
@@ -58,25 +62,48 @@ impl Router {
         }
     }
 
-    /// `from_hub` allows notices.
-    pub fn prepare(&self, events: &[Bytes], from_hub: bool) -> Result<Prepared, Refusal> {
-        let refusal = |index| move |Invalid { too_large, cause }| Refusal { index, too_large, cause };
+    pub fn prepare(&self, events: &[Bytes], source: &Source) -> Result<Prepared, Refusal> {
+        let refusal = |index| {
+            move |Invalid { too_large, cause }| Refusal {
+                index,
+                code: if too_large { Code::ResourceExhausted } else { Code::InvalidArgument },
+                cause,
+            }
+        };
         let mut prepared = Vec::with_capacity(events.len());
         let mut shares = Shares::default();
         // Spares all but the first event of each name the memo's lock.
         let mut met = HashMap::default();
 
         for (index, bytes) in events.iter().enumerate() {
-            let event = if from_hub { Skimmed::read_allowing_notices(bytes) } else { Skimmed::read(bytes) };
+            let forbidden = |cause| Refusal { index, code: Code::PermissionDenied, cause };
+            let event = if source.is_hub { Skimmed::read_allowing_notices(bytes) } else { Skimmed::read(bytes) };
             let event = event.map_err(refusal(index))?;
-            let (name, spec, place) = *met.entry((event.publisher, event.name)).or_insert_with(|| {
-                let plan = self.plan(&event);
-                let spec = plan.spec.map_or(&self.no_spec, |spec| &self.specs[spec]);
-                (name_hash(event.publisher, event.name), spec, shares.place(&plan.audience))
-            });
-            prepared.push(spec.complete(&event, bytes, name).map_err(refusal(index))?);
+            let (name, spec, place) = match met.entry((event.publisher, event.name)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(unknown) => {
+                    source.check_publisher(event.publisher).map_err(forbidden)?;
+                    let plan = self.plan(&event);
+                    let spec = plan.spec.map_or(&self.no_spec, |spec| &self.specs[spec]);
+                    *unknown.insert((name_hash(event.publisher, event.name), spec, shares.place(&plan.audience)))
+                }
+            };
+            let mut added = Vec::new();
+            source.scope.place(&event, &spec.settings, &mut added).map_err(forbidden)?;
+            let is_placed = !added.is_empty();
+            let mut complete = spec.complete(&event, bytes, name, added).map_err(refusal(index))?;
             let priority = [event.priority, spec.priority].into_iter().find(|&priority| priority != 0);
-            shares.add(place, index as u32, &event, priority.unwrap_or(DEFAULT_PRIORITY)).map_err(refusal(index))?;
+            let placed;
+            let event = match is_placed {
+                true => {
+                    placed = Skimmed::read(&complete.bytes).map_err(refusal(index))?;
+                    &placed
+                }
+                false => &event,
+            };
+            shares.add(place, index as u32, event, priority.unwrap_or(DEFAULT_PRIORITY)).map_err(refusal(index))?;
+            complete.id = complete.id.map(|id| source.scope.salt(id));
+            prepared.push(complete);
         }
         let routes = shares.into_routes(&self.targets).map_err(refusal(events.len().saturating_sub(1)))?;
         Ok(Prepared { events: prepared, routes })

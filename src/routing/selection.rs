@@ -2,14 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use changehub::proto;
 use foldhash::HashMap;
 
 use super::{
-    SeenNames,
+    Scope, SeenNames,
     condition::Condition,
     decide::{Filter, Operations, Verdicts, decide},
     hints::Evidence,
@@ -26,6 +26,8 @@ pub struct Selection {
     /// Each distinct condition, with its text. The rules' filters point into it.
     pub(super) conditions: Vec<(String, Arc<Condition>)>,
     pub(super) mirror: bool,
+    pub scope: Scope,
+    unscoped: Mutex<Option<String>>,
 }
 
 /// One subscription.
@@ -55,7 +57,13 @@ impl Selection {
                 ));
             }
         }
-        let mut selection = Self { rules: Vec::new(), conditions: Vec::new(), mirror };
+        let mut selection = Self {
+            rules: Vec::new(),
+            conditions: Vec::new(),
+            mirror,
+            scope: Scope::default(),
+            unscoped: Mutex::default(),
+        };
         let mut slots = HashMap::default();
         for (index, subscription) in subscriptions.iter().enumerate() {
             let proto::Subscription { publisher, name, .. } = subscription;
@@ -71,6 +79,20 @@ impl Selection {
             });
         }
         Ok(selection)
+    }
+
+    /// It then gets only what the scope sees.
+    pub fn narrowed(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Says that one of its events was hidden from narrowed readers, if one was since the specs last changed.
+    pub fn unscoped(&self) -> Option<String> {
+        self.unscoped.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_unscoped(&self, hint: Option<String>) {
+        *self.unscoped.lock().unwrap_or_else(PoisonError::into_inner) = hint;
     }
 
     fn compile_filter<'a>(
@@ -114,7 +136,8 @@ impl Selection {
         let conditions: Vec<_> = self.conditions.iter().map(|(_, condition)| condition.clone()).collect();
         let (reader, mut memory) = (Reader::new(&event), Vec::new());
         let mut verdicts = Verdicts::new(&reader, &conditions, &mut memory);
-        decide(&filters, self.mirror, &mut verdicts).is_some_and(|decision| decision.failure.is_none())
+        self.scope.sees(&event)
+            && decide(&filters, self.mirror, &mut verdicts).is_some_and(|decision| decision.failure.is_none())
     }
 
     pub fn has_notices(&self) -> bool {

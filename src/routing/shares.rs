@@ -9,9 +9,11 @@ use super::{
     audience::Audience,
     decide::{Outcome, Verdicts, decide},
     hints::Observation,
+    pattern::Label,
+    scope::UNSCOPED,
     subject::Reader,
 };
-use crate::event::{Invalid, Skimmed};
+use crate::event::{Invalid, Quoted, Skimmed};
 
 /// Events times subscribers has no other bound, and a request of small events could ask for gigabytes.
 const ROUTING_BYTES: usize = 128 << 20;
@@ -25,6 +27,8 @@ struct Share {
     failures: Vec<(u32, Rc<str>)>,
     /// One for each filter, unless none has a condition.
     observations: Vec<Observation>,
+    /// Tells of the first event that was hidden from narrowed readers.
+    unscoped: Option<String>,
 }
 
 #[derive(Default)]
@@ -55,7 +59,22 @@ impl Shares {
         let (audience, shares) = &mut self.audiences[place];
         let reader = Reader::new(event);
         let mut verdicts = Verdicts::new(&reader, &audience.conditions, &mut self.verdicts);
+        let lacking = event.attribute(UNSCOPED);
         for (group, share) in audience.groups.iter().zip(shares) {
+            if let Some(field) = lacking
+                && share.unscoped.is_none()
+                && group.filters.iter().any(|filter| filter.operations.has(event.operation))
+            {
+                share.unscoped = Some(format!(
+                    "An event of {} lacked the field {}, which its spec names for the company or division, and so is hidden \
+                     from narrowed readers; add the field, or correct the spec.",
+                    Label(event.publisher, event.name),
+                    Quoted(field)
+                ));
+            }
+            if !group.scope.sees(event) {
+                continue;
+            }
             if let Some(decision) = decide(&group.filters, group.mirror, &mut verdicts) {
                 share.picks.push(Pick { index, priority: decision.priority.unwrap_or(priority), view: decision.view });
                 self.bytes += size_of::<Pick>();
@@ -112,6 +131,9 @@ impl Shares {
         }
 
         for (group, share) in groups() {
+            if let Some(hint) = &share.unscoped {
+                group.members.iter().for_each(|&target| targets[target].1.set_unscoped(Some(hint.clone())));
+            }
             for (filter, evidence) in &group.evidence {
                 evidence.add(&share.observations[*filter]);
             }

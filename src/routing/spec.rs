@@ -26,6 +26,12 @@ pub fn check_spec(spec: &proto::EventSpec) -> Result<(), String> {
     }
     check_priority(spec.priority).map_err(|invalid| invalid.cause)?;
     spec.ttl.map(|ttl| check_ttl(ttl.seconds, ttl.nanos)).transpose().map_err(|invalid| invalid.cause)?;
+    if spec.company_field.is_empty() && !spec.division_field.is_empty() {
+        return Err("division_field is set without company_field; name both".into());
+    }
+    if spec.company_field.len().max(spec.division_field.len()) > NAME_BYTES {
+        return Err(format!("company_field or division_field is over the limit of {NAME_BYTES} bytes; shorten it"));
+    }
     for (list, names) in [("key_fields", &spec.key_fields), ("ordering_key_fields", &spec.ordering_key_fields)] {
         if names.len() > KEY_FIELDS {
             return Err(format!("`{list}` has {} names, over the limit of {KEY_FIELDS}; name fewer", names.len()));
@@ -47,7 +53,7 @@ pub struct Spec {
     /// 0 when it sets none.
     pub priority: u8,
     ttl: Option<Duration>,
-    settings: proto::EventSpec,
+    pub settings: proto::EventSpec,
 }
 
 impl Spec {
@@ -69,9 +75,14 @@ impl Spec {
         (publisher.literal_characters() + in_name, in_name, exact, Reverse(&self.pattern))
     }
 
-    /// Fills in what the event leaves open. `name` is its `name_hash`.
-    pub fn complete(&self, event: &Skimmed, bytes: &Bytes, name: u64) -> Result<PreparedEvent, Invalid> {
-        let mut added = Vec::new();
+    /// Fills in what the event leaves open. `name` is its `name_hash`, and `added` what it has gained already.
+    pub fn complete(
+        &self,
+        event: &Skimmed,
+        bytes: &Bytes,
+        name: u64,
+        mut added: Vec<u8>,
+    ) -> Result<PreparedEvent, Invalid> {
         let identity = match event.operation {
             Operation::Truncate => Identity::truncate(name),
             _ => self.identify(event, name, &mut added)?,

@@ -1,95 +1,137 @@
 //! `AdminService`: managing subscribers, journals and specs.
 
-use std::sync::Arc;
-
 use changehub::proto::*;
 use tonic::{Request, Response, Status};
 
-use super::stubs::admin_service_server::AdminService;
-use crate::hub::{Action, Hub, Order, Page};
+use super::{
+    Call,
+    audit::{Audit, without_secrets},
+    routes::{Answer, Api},
+    stubs::admin_service_server::AdminService,
+};
+use crate::hub::{Action, Order, Page};
 
-type Answer<T> = Result<Response<T>, Status>;
-
-fn required<T>(field: Option<T>, name: &str) -> Result<T, Status> {
+pub fn required<T>(field: Option<T>, name: &str) -> Result<T, Status> {
     field.ok_or_else(|| Status::invalid_argument(format!("the request has no {name}; set it")))
+}
+
+/// The role is checked before anything in the request.
+pub fn admin<T>(request: Request<T>) -> Result<(Call, T), Status> {
+    let (call, request) = Call::with(request)?;
+    call.grant.may_administer().map(|()| (call, request))
+}
+
+fn viewer<T>(request: Request<T>) -> Result<(Call, T), Status> {
+    let (call, request) = Call::with(request)?;
+    call.grant.may_view().map(|()| (call, request))
 }
 
 fn order(action: Action, subscriber: String, filter: Option<EntryFilter>, force: bool) -> Order {
     Order { action, subscriber, target: None, filter: filter.unwrap_or_default(), force }
 }
 
-async fn count(hub: &Arc<Hub>, order: Order) -> Answer<CountResponse> {
-    Ok(Response::new(CountResponse { count: hub.operate(order).await? }))
+async fn operate(call: Call, order: Order) -> Answer<CountResponse> {
+    let audit = Audit::new(&format!("{:?}", order.action), &order.subscriber).detail(&order).result(u64::to_string);
+    let count = call.audited(audit, async |call| call.hub.operate(order, call.scope()).await).await?;
+    Ok(Response::new(CountResponse { count }))
 }
 
 #[tonic::async_trait]
-impl AdminService for Arc<Hub> {
+impl AdminService for Api {
     async fn create_subscriber(&self, request: Request<CreateSubscriberRequest>) -> Answer<Subscriber> {
-        Hub::create_subscriber(self, required(request.into_inner().subscriber, "subscriber")?).await.map(Response::new)
+        let (call, request) = admin(request)?;
+        let settings = required(request.subscriber, "subscriber")?;
+        let audit = Audit::new("CreateSubscriber", &settings.name).detail(&without_secrets(settings.clone()));
+        call.audited(audit, async |call| call.hub.create_subscriber(settings, call.scope()).await)
+            .await
+            .map(Response::new)
     }
 
     async fn get_subscriber(&self, request: Request<GetSubscriberRequest>) -> Answer<Subscriber> {
-        Hub::get_subscriber(self, &request.into_inner().name).await.map(Response::new)
+        let (call, GetSubscriberRequest { name }) = Call::with(request)?;
+        call.grant.may_read(&name)?;
+        call.hub.get_subscriber(&name, call.scope()).await.map(Response::new)
     }
 
     async fn list_subscribers(&self, request: Request<ListSubscribersRequest>) -> Answer<ListSubscribersResponse> {
-        Ok(Response::new(Hub::list_subscribers(self, request.into_inner()).await))
+        let (call, request) = viewer(request)?;
+        Ok(Response::new(call.hub.list_subscribers(request, call.scope()).await))
     }
 
     async fn update_subscriber(&self, request: Request<UpdateSubscriberRequest>) -> Answer<Subscriber> {
-        let UpdateSubscriberRequest { subscriber, update_mask } = request.into_inner();
-        let paths = update_mask.unwrap_or_default().paths;
-        Hub::update_subscriber(self, required(subscriber, "subscriber")?, &paths).await.map(Response::new)
+        let (call, UpdateSubscriberRequest { subscriber, update_mask }) = admin(request)?;
+        let (new, paths) = (required(subscriber, "subscriber")?, update_mask.unwrap_or_default().paths);
+        let audit = Audit::new("UpdateSubscriber", &new.name).detail(&(&paths, without_secrets(new.clone())));
+        let guards_secrets = !call.grant.is_anonymous();
+        let update =
+            async move |call: Call| call.hub.update_subscriber(new, &paths, call.scope(), guards_secrets).await;
+        call.audited(audit, update).await.map(Response::new)
     }
 
     async fn delete_subscriber(&self, request: Request<DeleteSubscriberRequest>) -> Answer<()> {
-        let DeleteSubscriberRequest { name, force } = request.into_inner();
-        Hub::delete_subscriber(self, &name, force).await.map(Response::new)
+        let (call, request) = admin(request)?;
+        let audit = Audit::new("DeleteSubscriber", &request.name).detail(&request);
+        let delete =
+            async move |call: Call| call.hub.delete_subscriber(&request.name, request.force, call.scope()).await;
+        call.audited(audit, delete).await.map(Response::new)
     }
 
     async fn set_paused(&self, request: Request<SetPausedRequest>) -> Answer<()> {
-        let SetPausedRequest { subscriber, paused } = request.into_inner();
-        Hub::set_paused(self, &subscriber, paused).await.map(Response::new)
+        let (call, SetPausedRequest { subscriber, paused }) = admin(request)?;
+        let audit =
+            Audit::new("SetPaused", &subscriber).detail(&format_args!("{}", if paused { "pause" } else { "resume" }));
+        let set = async move |call: Call| call.hub.set_paused(&subscriber, paused, call.scope()).await;
+        call.audited(audit, set).await.map(Response::new)
     }
 
     async fn search_journal(&self, request: Request<SearchJournalRequest>) -> Answer<Page> {
-        self.search(request.into_inner()).await.map(Response::new)
+        let (call, request) = Call::with(request)?;
+        call.grant.may_read(&request.subscriber)?;
+        call.while_in_force(call.hub.search(request, call.scope())).await.map(Response::new)
     }
 
     async fn discard(&self, request: Request<DiscardRequest>) -> Answer<CountResponse> {
-        let DiscardRequest { subscriber, filter } = request.into_inner();
-        count(self, order(Action::Discard, subscriber, filter, false)).await
+        let (call, DiscardRequest { subscriber, filter }) = admin(request)?;
+        operate(call, order(Action::Discard, subscriber, filter, false)).await
     }
 
     async fn redrive(&self, request: Request<RedriveRequest>) -> Answer<CountResponse> {
-        let RedriveRequest { subscriber, filter, force } = request.into_inner();
-        count(self, order(Action::Redrive, subscriber, filter, force)).await
+        let (call, RedriveRequest { subscriber, filter, force }) = admin(request)?;
+        operate(call, order(Action::Redrive, subscriber, filter, force)).await
     }
 
     async fn r#move(&self, request: Request<MoveRequest>) -> Answer<CountResponse> {
-        let MoveRequest { subscriber, filter, target, force } = request.into_inner();
-        count(self, Order { target: Some(target), ..order(Action::Move, subscriber, filter, force) }).await
+        let (call, MoveRequest { subscriber, filter, target, force }) = admin(request)?;
+        operate(call, Order { target: Some(target), ..order(Action::Move, subscriber, filter, force) }).await
     }
 
     async fn replay(&self, request: Request<ReplayRequest>) -> Answer<CountResponse> {
-        let ReplayRequest { subscriber, filter, force } = request.into_inner();
-        count(self, order(Action::Replay, subscriber, filter, force)).await
+        let (call, ReplayRequest { subscriber, filter, force }) = admin(request)?;
+        operate(call, order(Action::Replay, subscriber, filter, force)).await
     }
 
     async fn list_tombstones(&self, request: Request<ListTombstonesRequest>) -> Answer<ListTombstonesResponse> {
-        self.tombstones(request.into_inner()).await.map(Response::new)
+        let (call, request) = viewer(request)?;
+        call.grant.spans_tenant()?;
+        call.hub.tombstones(request).await.map(Response::new)
     }
 
     async fn put_event_spec(&self, request: Request<PutEventSpecRequest>) -> Answer<EventSpec> {
-        self.put_spec(required(request.into_inner().spec, "spec")?).await.map(Response::new)
+        let (call, request) = admin(request)?;
+        call.grant.spans_tenant()?;
+        let spec = required(request.spec, "spec")?;
+        let audit = Audit::new("PutEventSpec", &format!("{}:{}", spec.publisher, spec.name)).detail(&spec);
+        call.audited(audit, async |call| call.hub.put_spec(spec).await).await.map(Response::new)
     }
 
-    async fn list_event_specs(&self, _: Request<ListEventSpecsRequest>) -> Answer<ListEventSpecsResponse> {
-        Ok(Response::new(ListEventSpecsResponse { specs: self.specs() }))
+    async fn list_event_specs(&self, request: Request<ListEventSpecsRequest>) -> Answer<ListEventSpecsResponse> {
+        Ok(Response::new(ListEventSpecsResponse { specs: viewer(request)?.0.hub.specs() }))
     }
 
     async fn delete_event_spec(&self, request: Request<DeleteEventSpecRequest>) -> Answer<()> {
-        let DeleteEventSpecRequest { publisher, name } = request.into_inner();
-        self.delete_spec(&publisher, &name).await.map(Response::new)
+        let (call, DeleteEventSpecRequest { publisher, name }) = admin(request)?;
+        call.grant.spans_tenant()?;
+        let audit = Audit::new("DeleteEventSpec", &format!("{publisher}:{name}"));
+        call.audited(audit, async move |call| call.hub.delete_spec(&publisher, &name).await).await.map(Response::new)
     }
 }

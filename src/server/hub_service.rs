@@ -1,18 +1,24 @@
 //! `HubService`: publishing and receiving.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use changehub::proto::{
-    GetCursorRequest, GetCursorResponse, PublishResponse, PullRequest, SettleRequest, SettleResponse, SubscribeRequest,
-    TailRequest, WatchInterestRequest, WatchInterestResponse, subscribe_request,
+    Attach, GetCursorRequest, GetCursorResponse, PublishResponse, PullRequest, SettleRequest, SettleResponse,
+    SubscribeRequest, TailRequest, WatchInterestRequest, WatchInterestResponse, subscribe_request,
 };
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::stubs::hub_service_server::HubService;
+use super::{
+    Call,
+    audit::Audit,
+    connections::Buffer,
+    routes::{Answer, Api},
+    stream::{Responses, respond},
+    stubs::hub_service_server::HubService,
+};
 use crate::{
-    hub::{Batch, Hub, Publication, Run, Session, Tailed},
+    hub::{Accepted, Batch, Publication, Run, Session, TAIL_BYTES, Tailed},
     journal::{Ordering, Tally},
 };
 
@@ -21,78 +27,32 @@ const UNANSWERED_REQUESTS: usize = 4096;
 /// Changes of interest that come closer together than this are told as one.
 const INTEREST_REST: Duration = Duration::from_millis(10);
 
-type Responses<T> = ReceiverStream<Result<T, Status>>;
-
-/// Sends a stream's responses. Without a reader it never returns, and the stream's task is dropped.
-struct Responder<T>(mpsc::Sender<Result<T, Status>>);
-
-impl<T> Responder<T> {
-    /// Waits for room before it makes the response, so that a slow reader holds nothing that others could have.
-    async fn send(&self, response: impl Future<Output = Result<T, Status>>) -> Result<(), Status> {
-        let Ok(room) = self.0.reserve().await else { return std::future::pending().await };
-        room.send(Ok(response.await?));
-        Ok(())
-    }
-}
-
-/// Runs `work` until it ends, with its error as the stream's status, or until the client leaves.
-fn respond<T: Send + 'static, F>(room: usize, work: impl FnOnce(Responder<T>) -> F) -> Response<Responses<T>>
-where
-    F: Future<Output = Result<(), Status>> + Send + 'static,
-{
-    let (sender, receiver) = mpsc::channel(room);
-    let work = work(Responder(sender.clone()));
-    tokio::spawn(async move {
-        let outcome = tokio::select! {
-            biased;
-            outcome = work => outcome,
-            () = sender.closed() => return,
-        };
-        if let Err(status) = outcome {
-            let _ = sender.send(Err(status)).await;
-        }
-    });
-    Response::new(ReceiverStream::new(receiver))
-}
-
-fn peer<T>(request: &Request<T>) -> String {
-    request.remote_addr().map(|address| address.to_string()).unwrap_or_default()
-}
-
-async fn until_stopped(hub: &Hub, work: impl Future<Output = Result<(), Status>>) -> Result<(), Status> {
-    tokio::select! {
-        biased;
-        outcome = work => outcome,
-        status = hub.stopped() => Err(status),
-    }
-}
-
 #[tonic::async_trait]
-impl HubService for Arc<Hub> {
-    async fn publish(&self, request: Request<Publication>) -> Result<Response<PublishResponse>, Status> {
-        let accepted = self.accept(request.into_inner()).await?;
-        Ok(Response::new(self.answer(accepted).await))
+impl HubService for Api {
+    async fn publish(&self, request: Request<Publication>) -> Answer<PublishResponse> {
+        let (call, request) = Call::with(request)?;
+        call.publish(request).await.map(Response::new)
     }
 
     type PublishStreamStream = Responses<PublishResponse>;
 
-    async fn publish_stream(
-        &self,
-        request: Request<Streaming<Publication>>,
-    ) -> Result<Response<Self::PublishStreamStream>, Status> {
-        let run = Run::of_publisher(self, &peer(&request));
-        let (hub, mut requests) = (self.clone(), request.into_inner());
+    async fn publish_stream(&self, request: Request<Streaming<Publication>>) -> Answer<Self::PublishStreamStream> {
+        let (call, mut requests) = Call::with(request)?;
+        call.grant.may_publish()?;
+        let run = Run::of_publisher(&call.hub, &call.peer().to_string());
         Ok(respond(64, async move |responder| {
             let (unanswered, mut answerable) = mpsc::channel(UNANSWERED_REQUESTS);
-            let accept = until_stopped(&hub, async {
+            let accept = call.while_served(async {
                 let unanswered = unanswered;
                 while let Ok(room) = unanswered.reserve().await
                     && let Some(request) = requests.message().await?
                 {
                     run.name(|| request.publisher());
-                    let accepted = hub.accept(request).await.inspect_err(|_| run.add((Tally::of_error(), None)))?;
+                    let accepted = call.accept(request).await.inspect_err(|_| run.add((Tally::of_error(), None)))?;
                     run.add((accepted.tally, None));
                     room.send(accepted);
+                    call.charge
+                        .grow(Buffer::Queue, (UNANSWERED_REQUESTS - unanswered.capacity()) * size_of::<Accepted>());
                     // Consumers get their turn, and so are served from memory.
                     tokio::task::yield_now().await;
                 }
@@ -101,7 +61,7 @@ impl HubService for Arc<Hub> {
             // All that was accepted is answered before a refusal ends the stream.
             let answer = async {
                 while let Some(accepted) = answerable.recv().await {
-                    responder.send(async { Ok(hub.answer(accepted).await) }).await?;
+                    responder.send(async { Ok(call.hub.answer(accepted).await) }).await?;
                 }
                 Ok(())
             };
@@ -114,19 +74,18 @@ impl HubService for Arc<Hub> {
 
     type WatchInterestStream = Responses<WatchInterestResponse>;
 
-    async fn watch_interest(
-        &self,
-        request: Request<WatchInterestRequest>,
-    ) -> Result<Response<Self::WatchInterestStream>, Status> {
-        let (hub, publisher) = (self.clone(), request.into_inner().publisher);
+    async fn watch_interest(&self, request: Request<WatchInterestRequest>) -> Answer<Self::WatchInterestStream> {
+        let (call, WatchInterestRequest { publisher }) = Call::with(request)?;
+        call.grant.may_publish()?;
         if publisher.is_empty() {
             return Err(Status::invalid_argument("publisher is empty; name the publisher whose events are meant"));
         }
+        call.grant.source.check_publisher(&publisher).map_err(Status::permission_denied)?;
         Ok(respond(1, async move |responder| {
-            let (mut changes, mut told) = (hub.interest_changes(), None);
-            until_stopped(&hub, async {
+            let (mut changes, mut told) = (call.hub.interest_changes(), None);
+            call.while_served(async {
                 loop {
-                    let interests = hub.interest(&publisher);
+                    let interests = call.hub.interest(&publisher);
                     if told.replace(interests.clone()).is_none_or(|told| told != interests) {
                         responder.send(async { Ok(WatchInterestResponse { interests }) }).await?;
                     }
@@ -140,46 +99,42 @@ impl HubService for Arc<Hub> {
         }))
     }
 
-    async fn get_cursor(&self, request: Request<GetCursorRequest>) -> Result<Response<GetCursorResponse>, Status> {
-        let mut response =
-            Response::new(GetCursorResponse { position: self.cursor(&request.into_inner().name).await? });
+    async fn get_cursor(&self, request: Request<GetCursorRequest>) -> Answer<GetCursorResponse> {
+        let (call, GetCursorRequest { name }) = Call::with(request)?;
+        call.grant.may_publish()?;
+        let mut response = Response::new(GetCursorResponse { position: call.hub.cursor(name, call.scope()).await? });
         // A hub that forwards to this one tells by it which events have been here already.
-        response.metadata_mut().insert("changehub-hub-id", self.id.into());
+        response.metadata_mut().insert("changehub-hub-id", call.hub.id.into());
         Ok(response)
     }
 
     type SubscribeStream = Responses<Batch>;
 
-    async fn subscribe(
-        &self,
-        request: Request<Streaming<SubscribeRequest>>,
-    ) -> Result<Response<Self::SubscribeStream>, Status> {
-        let peer = peer(&request);
-        let (hub, mut requests) = (self.clone(), request.into_inner());
-        let first = tokio::select! {
-            first = requests.message() => first?,
-            status = hub.stopped() => return Err(status),
-        };
+    async fn subscribe(&self, request: Request<Streaming<SubscribeRequest>>) -> Answer<Self::SubscribeStream> {
+        let (call, mut requests) = Call::with(request)?;
+        call.grant.may_consume_any()?;
+        let first = call.while_served(requests.message()).await?;
         let Some(subscribe_request::Request::Attach(attach)) = first.and_then(|first| first.request) else {
             return Err(Status::invalid_argument("the stream's first request is not attach; send that first"));
         };
-        let session = hub.attach(attach, peer).await?;
+        let session = call.attach(attach).await?;
         let (ordering, deadline) = (session.rules.ordering, session.rules.ack_deadline);
         let mut response = respond(1, async move |responder| {
-            let outcome = until_stopped(&hub, async {
-                responder.send(async { Ok(Batch::default()) }).await?;
-                let deliver = async {
-                    loop {
-                        responder.send(session.next()).await?;
+            let outcome = call
+                .while_served(async {
+                    responder.send(async { Ok(Batch::default()) }).await?;
+                    let deliver = async {
+                        loop {
+                            responder.send(async { session.next(call.charge.batch_bytes()).await }).await?;
+                        }
+                    };
+                    tokio::select! {
+                        biased;
+                        settled = take_settlements(&session, &mut requests) => settled,
+                        failed = deliver => failed,
                     }
-                };
-                tokio::select! {
-                    biased;
-                    settled = take_settlements(&session, &mut requests) => settled,
-                    failed = deliver => failed,
-                }
-            })
-            .await;
+                })
+                .await;
             session.run.end_with(&outcome);
             outcome?;
             session.close().await
@@ -194,23 +149,25 @@ impl HubService for Arc<Hub> {
         Ok(response)
     }
 
-    async fn pull(&self, request: Request<PullRequest>) -> Result<Response<Batch>, Status> {
-        Hub::pull(self, request.into_inner()).await.map(Response::new)
+    async fn pull(&self, request: Request<PullRequest>) -> Answer<Batch> {
+        let (call, request) = Call::with(request)?;
+        call.pull(request).await.map(Response::new)
     }
 
-    async fn settle(&self, request: Request<SettleRequest>) -> Result<Response<SettleResponse>, Status> {
-        let SettleRequest { subscriber, settlement } = request.into_inner();
-        Ok(Response::new(SettleResponse {
-            ignored: Hub::settle(self, &subscriber, &settlement.unwrap_or_default()).await?,
-        }))
+    async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
+        let (call, request) = Call::with(request)?;
+        call.settle(request).await.map(Response::new)
     }
 
     type TailStream = Responses<Tailed>;
 
-    async fn tail(&self, request: Request<TailRequest>) -> Result<Response<Self::TailStream>, Status> {
-        let (hub, tail) = (self.clone(), Hub::tail(self, request.into_inner().subscriptions)?);
+    async fn tail(&self, request: Request<TailRequest>) -> Answer<Self::TailStream> {
+        let (call, TailRequest { subscriptions }) = Call::with(request)?;
+        call.grant.may_view()?;
+        let tail = call.hub.tail(subscriptions, call.scope())?;
+        call.charge.grow(Buffer::Queue, TAIL_BYTES);
         Ok(respond(1, async move |responder| {
-            until_stopped(&hub, async {
+            call.while_served(async {
                 responder.send(async { Ok(Tailed::default()) }).await?;
                 loop {
                     responder.send(async { Ok(tail.next().await) }).await?;
@@ -218,6 +175,24 @@ impl HubService for Arc<Hub> {
             })
             .await
         }))
+    }
+}
+
+impl Call {
+    async fn attach(&self, attach: Attach) -> Result<Session, Status> {
+        self.grant.may_consume(&attach.subscriber)?;
+        let peer = self.peer().to_string();
+        if attach.subscriptions.is_empty() || self.hub.has_subscriber(&attach.subscriber) {
+            return self.hub.attach(attach, peer, self.scope(), false).await;
+        }
+        // Whoever chooses a subscriber's subscriptions can read everything.
+        self.grant.may_administer().map_err(|_| {
+            Status::permission_denied(
+                "the subscriber does not exist, and creating one takes the role admin; ask an admin to create it",
+            )
+        })?;
+        let audit = Audit::new("CreateSubscriber", &attach.subscriber).detail(&attach.subscriptions);
+        self.audited(audit, async move |call| call.hub.attach(attach, peer, call.scope(), true).await).await
     }
 }
 

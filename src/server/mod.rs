@@ -1,9 +1,22 @@
-//! The hub's gRPC services, on one port.
+//! The hub's one port: gRPC, gRPC-Web and HTTP.
 
+mod access;
 mod admin;
+mod audit;
+mod backup;
+mod call;
 pub mod codec;
+mod connections;
+mod console;
+mod gate;
 mod guard;
+mod http;
 mod hub_service;
+mod listen;
+mod metrics;
+mod routes;
+mod stream;
+mod tls;
 mod wire;
 
 #[allow(clippy::all, reason = "generated")]
@@ -15,26 +28,41 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::net::TcpListener;
-use tonic::transport::{Server, server::TcpIncoming};
 use tonic_health::ServingStatus;
 
+pub use self::{
+    audit::without_defaults,
+    call::Call,
+    listen::raise_file_limit,
+    tls::{Tls, TlsFiles},
+};
 use self::{
-    guard::Guarded,
+    connections::Connections,
+    gate::Gate,
     stubs::{admin_service_server as admin_stubs, hub_service_server as hub_stubs},
 };
-use crate::{hub::Hub, limits::MIB};
+use crate::tenants::Tenants;
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-
-/// Together they find a dead peer within 30 s.
-const PING_EVERY: Duration = Duration::from_secs(10);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
-const STREAMS_OF_A_CONNECTION: u32 = 1024;
 /// How long a stop waits for calls that do not end, such as one whose client reads nothing.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
-/// Serves until `stop` resolves, and then stops the hub.
-pub async fn serve(hub: Arc<Hub>, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
+/// What `serve` sets for the port.
+pub struct Settings {
+    pub tls: Option<Arc<Tls>>,
+    /// Under which a browser may reach a hub without tokens, besides `localhost` and addresses.
+    pub host_names: Vec<String>,
+    pub max_connections: usize,
+    /// What the calls of all connections together may hold.
+    pub connection_memory: usize,
+}
+
+/// Serves until `stop` resolves, and then stops the tenants.
+pub async fn serve(
+    tenants: Arc<Tenants>,
+    listener: TcpListener,
+    settings: Settings,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     let (health, health_service) = tonic_health::server::health_reporter();
     let set_health = async |status| {
         for service in ["", hub_stubs::SERVICE_NAME, admin_stubs::SERVICE_NAME] {
@@ -42,40 +70,19 @@ pub async fn serve(hub: Arc<Hub>, listener: TcpListener, stop: impl Future<Outpu
         }
     };
     set_health(ServingStatus::Serving).await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    // `Guarded` has the limits on requests.
-    let hub_service = hub_stubs::HubServiceServer::new(hub.clone()).max_decoding_message_size(usize::MAX);
-    let server = Server::builder()
-        .initial_stream_window_size(4 * MIB as u32)
-        .initial_connection_window_size(8 * MIB as u32)
-        .max_frame_size(MIB as u32)
-        .max_concurrent_streams(STREAMS_OF_A_CONNECTION)
-        .http2_keepalive_interval(Some(PING_EVERY))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .add_service(Guarded(hub_service))
-        .add_service(Guarded(admin_stubs::AdminServiceServer::new(hub.clone())))
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), async {
-            hub.stopped().await;
-        });
+    let connections = Arc::new(Connections::new(settings.max_connections, settings.connection_memory));
+    let routes = routes::all()?.merge(routes::grpc(health_service));
+    let gate = Arc::new(Gate { tenants: tenants.clone(), routes, settings });
     let stopping = async {
         stop.await;
         tracing::info!("stopping");
         set_health(ServingStatus::NotServing).await;
-        hub.begin_stop();
+        tenants.begin_stop();
         tokio::time::sleep(STOP_GRACE).await;
     };
-    let served = tokio::select! {
-        served = server => served,
-        () = stopping => Ok(()),
-    };
-    hub.begin_stop();
-    hub.finish_stop().await?;
-    Ok(served?)
+    tokio::select! {
+        () = listen::accept(listener, gate, connections) => {}
+        () = stopping => {}
+    }
+    tenants.finish_stop().await
 }

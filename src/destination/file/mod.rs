@@ -25,7 +25,11 @@ pub fn new(setup: &mut Setup) -> Result<Box<dyn Handler>, String> {
     let folder = setup.environment.folder.as_deref();
     let folder = folder.ok_or("this hub writes no files; start it with --destination-folder")?;
     // The parsed URL has lost its ".." and whether it was relative.
-    let place = Place::new(folder, setup.subscriber.destination.as_ref().map_or("", |settings| &settings.url))?;
+    let place = Place::new(
+        folder,
+        &setup.environment.subfolders,
+        setup.subscriber.destination.as_ref().map_or("", |settings| &settings.url),
+    )?;
     if !setup.use_bodies()?.is_text() {
         return Err("a file holds lines of text, and protobuf is not; choose another format".into());
     }

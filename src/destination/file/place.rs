@@ -33,7 +33,7 @@ pub fn split_stamp(name: &str) -> Option<(&str, u64)> {
 }
 
 impl Place {
-    pub fn new(root: &Path, url: &str) -> Result<Self, String> {
+    pub fn new(root: &Path, subfolders: &[String], url: &str) -> Result<Self, String> {
         const EXAMPLE: &str = "as in file:orders.jsonl";
         let text = url.trim().split_once(':').map_or("", |(_, path)| path);
         if text.starts_with("//") && !text.starts_with("///") {
@@ -45,7 +45,7 @@ impl Place {
         let text = percent_decode_str(text).decode_utf8().map_err(|_| "the file's path is not UTF-8; rename it")?;
         let root = path::absolute(root).map_err(|error| format!("cannot find the destination folder: {error}"))?;
         let relative = match text.starts_with('/') {
-            true => Path::new(&*text).strip_prefix(&root).ok().and_then(Path::to_str),
+            true => Path::new(&*text).strip_prefix(root.join(subfolders.join("/"))).ok().and_then(Path::to_str),
             false => Some(&*text),
         };
         let relative = relative.ok_or_else(|| {
@@ -75,7 +75,7 @@ impl Place {
                 quoted(&name)
             ));
         }
-        Ok(Self { root, folders, name })
+        Ok(Self { root, folders: [subfolders, &folders].concat(), name })
     }
 
     /// Returns the file's folder, and those above it. The root is never made: it may be a disk that is not mounted.

@@ -89,9 +89,8 @@ impl TombstoneOptions {
     }
 }
 
-fn cut(mut text: String) -> String {
-    text.truncate((0..=text.len().min(TEXT_BYTES)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
-    text
+fn cut(text: String) -> String {
+    crate::text::cut(text, TEXT_BYTES)
 }
 
 #[derive(Clone, Message)]

@@ -40,5 +40,5 @@ fn encode(events: &[Event]) -> Vec<Bytes> {
 }
 
 fn prepare(router: &Router, events: &[Event]) -> Result<Prepared, Refusal> {
-    router.prepare(&encode(events), false)
+    router.prepare(&encode(events), &super::Source::anyone())
 }

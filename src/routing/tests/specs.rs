@@ -88,7 +88,7 @@ fn a_change_without_the_specs_fields_is_refused() {
     let events = [keyless(Create, "", "id=1 order=7"), keyless(Delete, "id=1", "")];
     for spec in [keyed("id order", ""), keyed("id", "order")] {
         let refusal = prepare(&router(&[], std::slice::from_ref(&spec)), &events).unwrap_err();
-        assert_eq!((refusal.index, refusal.too_large), (1, false));
+        assert_eq!((refusal.index, refusal.code), (1, tonic::Code::InvalidArgument));
         assert_mentions(&refusal.cause, &["spec shop:*", "\"order\""]);
 
         assert_eq!(complete(&spec, keyless(Truncate, "", "")).unwrap().identity.scope, Scope::Truncate);
@@ -101,7 +101,7 @@ fn completing_cannot_take_an_event_past_the_size_limit() {
     let mut event = keyless(Create, "", "id=1");
     event.payload = vec![0; EVENT_BYTES - event.encoded_len() - 5];
     complete(&keyed("", ""), event.clone()).unwrap();
-    assert!(complete(&keyed("id", ""), event).unwrap_err().too_large);
+    assert_eq!(complete(&keyed("id", ""), event).unwrap_err().code, tonic::Code::ResourceExhausted);
 }
 
 #[test]

@@ -34,9 +34,9 @@ fn only_the_hub_publishes_notices() {
     assert_eq!(kinds, [(false, false), (true, true), (true, false)]);
 
     let (router, notice) = (router(&selections, &[]), encode(&[named("changehub:stalled")]));
-    let routes = router.prepare(&notice, true).unwrap().routes;
+    let routes = router.prepare(&notice, &crate::routing::Source::hub()).unwrap().routes;
     assert_eq!(routes.iter().map(|route| route.target).collect::<Vec<_>>(), [1, 2]);
-    assert_mentions(&router.prepare(&notice, false).unwrap_err().cause, &["notices"]);
+    assert_mentions(&router.prepare(&notice, &crate::routing::Source::anyone()).unwrap_err().cause, &["notices"]);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_request_whose_routes_would_flood_memory_is_refused() {
     let failing = vec![selection(&[subscription("shop:items", "1 / (after.id - 1) == 0")], false); 10_000];
     let router = router(&failing, &[]);
     let refusal = prepare(&router, &vec![named("shop:items"); 1000]).unwrap_err();
-    assert!(refusal.too_large);
+    assert_eq!(refusal.code, tonic::Code::ResourceExhausted);
     assert_mentions(&refusal.cause, &["128 MiB", "fewer events"]);
     assert_eq!(prepare(&router, &[named("shop:items")]).unwrap().routes.len(), 10_000);
 }

@@ -13,7 +13,8 @@ use crate::{fatal::Locking, limits::MIB};
 
 const CACHE_BYTES: u64 = MIB as u64;
 /// With more than so many open, one that has been unused for so long is closed.
-const CLOSE_WHEN: [(usize, Duration); 2] = [(8, Duration::from_secs(15)), (48, Duration::from_secs(1))];
+const CLOSE_WHEN: [(usize, Duration); 3] =
+    [(8, Duration::from_secs(15)), (32, Duration::from_secs(1)), (64, Duration::ZERO)];
 /// sled lets go of its lock some time after it is dropped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 

@@ -1,0 +1,101 @@
+//! One call: whose it is, and the work that gRPC and HTTP share, with the token's rights checked.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::http::Extensions;
+use changehub::proto::{PublishResponse, PullRequest, SettleRequest, SettleResponse};
+use tonic::Status;
+
+use super::connections::Charge;
+use crate::{
+    hub::{Accepted, Batch, Hub, Publication},
+    routing::Scope,
+    tenants::{Grant, Tenants},
+};
+
+/// What the gate adds to every request.
+#[derive(Clone)]
+pub struct Admission {
+    pub call: Result<Call, Status>,
+    pub charge: Arc<Charge>,
+}
+
+impl Admission {
+    pub fn of(extensions: &Extensions) -> &Self {
+        extensions.get().expect("every request passes the gate")
+    }
+}
+
+#[derive(Clone)]
+pub struct Call {
+    /// The token's tenant.
+    pub hub: Arc<Hub>,
+    pub tenants: Arc<Tenants>,
+    pub grant: Arc<Grant>,
+    pub charge: Arc<Charge>,
+}
+
+impl Call {
+    /// It has a valid token, or needs none. What the token may do is still to be checked.
+    pub fn of(extensions: &Extensions) -> Result<Self, Status> {
+        Admission::of(extensions).call.clone()
+    }
+
+    pub fn with<T>(request: tonic::Request<T>) -> Result<(Self, T), Status> {
+        Ok((Self::of(request.extensions())?, request.into_inner()))
+    }
+
+    pub fn scope(&self) -> &Scope {
+        self.grant.scope()
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.charge.connection.peer
+    }
+
+    /// Gives the request its place in the log.
+    pub async fn accept(&self, publication: Publication) -> Result<Accepted, Status> {
+        // A request may have been long in arriving.
+        self.grant.check_in_force()?;
+        self.grant.may_publish()?;
+        self.hub.accept(publication, &self.grant.source).await
+    }
+
+    pub async fn publish(&self, publication: Publication) -> Result<PublishResponse, Status> {
+        Ok(self.hub.answer(self.accept(publication).await?).await)
+    }
+
+    pub async fn pull(&self, request: PullRequest) -> Result<Batch, Status> {
+        self.grant.may_consume(&request.subscriber)?;
+        self.while_in_force(self.hub.pull(request, self.scope())).await
+    }
+
+    pub async fn settle(
+        &self,
+        SettleRequest { subscriber, settlement }: SettleRequest,
+    ) -> Result<SettleResponse, Status> {
+        self.grant.check_in_force()?;
+        self.grant.may_consume(&subscriber)?;
+        Ok(SettleResponse {
+            ignored: self.hub.settle(&subscriber, &settlement.unwrap_or_default(), self.scope()).await?,
+        })
+    }
+
+    /// Drops `work` once the token is revoked or has expired.
+    pub async fn while_in_force<T>(&self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        tokio::select! {
+            biased;
+            status = self.grant.ended() => Err(status),
+            outcome = work => outcome,
+        }
+    }
+
+    /// The same, and also once the hub is stopping.
+    pub async fn while_served<T>(&self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        tokio::select! {
+            biased;
+            outcome = self.while_in_force(work) => outcome,
+            status = self.hub.stopped() => Err(status),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What every request passes first: it is held against the browser's origin, and its token is looked up.
+
+use std::{
+    net::IpAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use axum::{
+    Router,
+    body::Body,
+    http::{HeaderMap, Request, StatusCode, Version, header, uri::Authority},
+    response::Response,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use hyper::body::Incoming;
+use tonic::{Status, codegen::Service};
+
+use super::{
+    Call, Settings,
+    call::Admission,
+    connections::{Buffer, Charge},
+    routes::{is_grpc, refusal},
+};
+use crate::{event::Quoted, tenants::Tenants};
+
+/// What a call costs anyway covers a response up to this size.
+const SMALL_RESPONSE_BYTES: usize = 4 << 10;
+
+pub struct Gate {
+    pub tenants: Arc<Tenants>,
+    pub routes: Router,
+    pub settings: Settings,
+}
+
+impl Gate {
+    pub async fn answer(&self, mut request: Request<Incoming>, charge: Arc<Charge>) -> Response {
+        if !self.tenants.has_tokens()
+            && let Err(cause) = self.check_browser(&request)
+        {
+            return refusal(&request, Status::permission_denied(cause), StatusCode::FORBIDDEN);
+        }
+        let call = self.call(request.headers(), &charge).await;
+        request.extensions_mut().insert(Admission { call, charge: charge.clone() });
+        let Ok(response) = self.routes.clone().call(request).await;
+        response.map(|body| Body::new(Charged { body, charge }))
+    }
+
+    async fn call(&self, headers: &HeaderMap, charge: &Arc<Charge>) -> Result<Call, Status> {
+        let grant = self.tenants.authenticate(secret(headers).as_deref())?;
+        let hub = self.tenants.hub(&grant.token.tenant).await?;
+        // An operator must be able to raise the quota.
+        charge.connection.seat(&hub.quota, grant.is_operator())?;
+        Ok(Call { hub, tenants: self.tenants.clone(), grant, charge: charge.clone() })
+    }
+
+    /// A hub without tokens trusts whoever reaches it, and a web page can make its visitor's browser do that: from its own
+    /// origin, or under its own name once that resolves to the hub's address.
+    fn check_browser<B>(&self, request: &Request<B>) -> Result<(), String> {
+        let text = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let host = request.uri().authority().map(|authority| authority.as_str().into()).or_else(|| text(header::HOST));
+        let host = host.unwrap_or_default();
+        let origin = text(header::ORIGIN);
+        if let Some(origin) = &origin
+            && !origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(&host))
+        {
+            return Err(format!("a page of {} may not call a hub that has no tokens; create one", Quoted(&**origin)));
+        }
+        // A browser sends Origin with every POST, and a gRPC client may use any name.
+        if origin.is_none() && request.version() == Version::HTTP_2 && is_grpc(request) {
+            return Ok(());
+        }
+        let name = host.parse::<Authority>().map(|authority| authority.host().to_ascii_lowercase()).unwrap_or_default();
+        let is_known = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || name == "localhost"
+            || name.ends_with(".localhost")
+            || self.settings.host_names.iter().any(|known| known.eq_ignore_ascii_case(&name));
+        match is_known || host.is_empty() {
+            true => Ok(()),
+            false => Err(format!(
+                "a hub that has no tokens does not answer to the name {}; use its address, create a token, or add the name to --host-names",
+                Quoted(&*host)
+            )),
+        }
+    }
+}
+
+/// The token, as a bearer's or as the password of Basic, which some senders know alone.
+fn secret(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let value = headers.get(header::AUTHORIZATION)?.to_str().unwrap_or_default();
+    let (scheme, rest) = value.trim().split_once(' ').unwrap_or_default();
+    Some(match scheme {
+        _ if scheme.eq_ignore_ascii_case("bearer") => rest.trim().into(),
+        _ if scheme.eq_ignore_ascii_case("basic") => {
+            let pair = BASE64_STANDARD.decode(rest.trim()).unwrap_or_default();
+            pair.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default().into()
+        }
+        _ => return None,
+    })
+}
+
+/// A response whose size counts towards its connection's memory.
+struct Charged {
+    body: Body,
+    charge: Arc<Charge>,
+}
+
+/// Keeps its call's charge until the connection has sent it.
+struct Unsent(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Arc<Charge>);
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl http_body::Body for Charged {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let charge = |data: Bytes| {
+            if data.len() <= SMALL_RESPONSE_BYTES {
+                return data;
+            }
+            // The next one may be ready behind it.
+            self.charge.grow(Buffer::Response, 2 * data.len());
+            Bytes::from_owner(Unsent(data, self.charge.clone()))
+        };
+        Poll::Ready(frame.map(|frame| frame.map(|frame| frame.map_data(charge))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
