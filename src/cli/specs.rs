@@ -121,7 +121,7 @@ fn persistence(spec: &EventSpec) -> &'static str {
 
 fn print_json(spec: &EventSpec) -> std::io::Result<()> {
     let [publisher, name] = pattern(spec);
-    print(json_text(&json!({
+    let mut shown = json!({
         "publisher": publisher,
         "name": name,
         "persistence": persistence(spec),
@@ -129,10 +129,13 @@ fn print_json(spec: &EventSpec) -> std::io::Result<()> {
         "priority": spec.priority,
         "key_fields": spec.key_fields,
         "ordering_key_fields": spec.ordering_key_fields,
-        "company_field": spec.company_field,
-        "division_field": spec.division_field,
         "tombstones": spec.tombstones,
-    })))
+    });
+    if !spec.company_field.is_empty() {
+        shown["company_field"] = json!(spec.company_field);
+        shown["division_field"] = json!(spec.division_field);
+    }
+    print(json_text(&shown))
 }
 
 fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
