@@ -1,7 +1,10 @@
-//! Writes deliveries as CloudEvents 1.0, in structured JSON.
+//! Reads and writes CloudEvents 1.0, in structured JSON.
+
+mod read;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
+pub use self::read::read;
 use super::{
     tokens::{Numbers, ObjectWriter, write_quoted},
     write::{self, operation_word},

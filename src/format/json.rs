@@ -1,24 +1,30 @@
 //! JSON, taken apart one level at a time so that numbers keep their digits.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::borrow::Cow;
 
 use base64::{
     Engine,
     alphabet::{STANDARD, URL_SAFE},
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use changehub::proto::{Value, value::Kind};
+use changehub::proto::value::Kind;
 use jiff::{civil, fmt::temporal::Pieces};
 use prost_types::Timestamp;
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
 use serde_json::value::RawValue;
 
-use super::spelling::{quoted, same_word};
+use super::{
+    change::{Field, Record},
+    spelling::{quoted, same_word},
+};
+use crate::{
+    event::KEY_FIELDS,
+    limits::{EVENT_BYTES, MIB, RECORD_FIELDS, REQUEST_BYTES},
+};
 
-pub type Record = BTreeMap<String, Value>;
+/// Bounds the memory for an object that is taken apart.
+const MOST_MEMBERS: usize = 4 * RECORD_FIELDS;
+/// A count of seconds this large is past the year 5000, and so is one of milliseconds.
+const LEAST_MILLIS: i64 = 100_000_000_000;
 
 pub const NULL: Kind = Kind::NullValue(0);
 
@@ -27,10 +33,52 @@ pub const NULL: Kind = Kind::NullValue(0);
 pub struct Json<'a>(&'a str);
 
 /// An object's members as written, repeated keys included.
+#[derive(Clone, Default)]
 pub struct Object<'a>(Vec<(Cow<'a, str>, Json<'a>)>);
 
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+/// What is left of a well-formed array or object, whose keys count as values.
+pub struct Values<'a>(&'a str);
+
+impl<'a> Iterator for Values<'a> {
+    type Item = Json<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Json<'a>> {
+        let bytes = self.0.as_bytes();
+        let start = bytes.iter().position(|&byte| byte > b' ' && byte != b',' && byte != b':')?;
+        let end = match bytes[start] {
+            b'"' => end_of_text(bytes, start),
+            b'{' | b'[' => end_of_nested(bytes, start),
+            _ => (start..bytes.len()).find(|&at| bytes[at] <= b' ' || bytes[at] == b',').unwrap_or(bytes.len()),
+        };
+        let value = &self.0[start..end];
+        self.0 = &self.0[end..];
+        Some(Json(value))
+    }
+}
+
+#[inline]
+fn end_of_text(bytes: &[u8], start: usize) -> usize {
+    let mut at = start + 1;
+    while bytes[at] != b'"' {
+        at += if bytes[at] == b'\\' { 2 } else { 1 };
+    }
+    at + 1
+}
+
+fn end_of_nested(bytes: &[u8], start: usize) -> usize {
+    let (mut at, mut depth) = (start + 1, 1_usize);
+    while depth > 0 {
+        match bytes[at] {
+            b'"' => at = end_of_text(bytes, at) - 1,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    at
+}
 
 impl<'a> Json<'a> {
     pub fn parse(text: &'a str) -> serde_json::Result<Self> {
@@ -71,15 +119,16 @@ impl<'a> Json<'a> {
         format!("expected {wanted}, found {found}")
     }
 
+    #[inline]
     pub fn text(self) -> Result<Cow<'a, str>, String> {
         if !self.is_text() {
             return Err(self.expected("text in quotes"));
         }
         let inside = &self.0[1..self.0.len() - 1];
-        if !inside.contains('\\') {
+        if !inside.bytes().any(|byte| byte == b'\\') {
             return Ok(inside.into());
         }
-        serde_json::from_str(self.0).map(|Text(text)| text).map_err(half_character)
+        serde_json::from_str(self.0).map(Cow::Owned).map_err(half_character)
     }
 
     /// Text, or a number or truth value as written: identifiers come both ways.
@@ -104,46 +153,108 @@ impl<'a> Json<'a> {
         ENGINES.iter().find_map(|engine| engine.decode(&*text).ok()).ok_or_else(|| self.expected("base64 text"))
     }
 
-    pub fn array(self) -> Result<impl Iterator<Item = Json<'a>>, String> {
-        let items: Vec<&RawValue> = serde_json::from_str(self.0).map_err(|_| self.expected("an array"))?;
-        Ok(items.into_iter().map(|item| Self(item.get())))
+    /// Seconds or milliseconds since 1970.
+    pub fn unix_time(self) -> Result<Timestamp, String> {
+        let count: i64 = self.integer()?;
+        let time = match count {
+            LEAST_MILLIS.. => Timestamp { seconds: count / 1000, nanos: (count % 1000) as i32 * 1_000_000 },
+            seconds => Timestamp { seconds, nanos: 0 },
+        };
+        within_timestamps(time).ok_or_else(|| self.expected("seconds or milliseconds since 1970"))
     }
 
-    pub fn object(self) -> Result<Object<'a>, String> {
+    fn values(self) -> Values<'a> {
+        Values(&self.0[1..self.0.len() - 1])
+    }
+
+    pub fn array(self) -> Result<Values<'a>, String> {
+        if self.is_array() { Ok(self.values()) } else { Err(self.expected("an array")) }
+    }
+
+    /// The names of key fields.
+    pub fn texts(self) -> Result<Vec<String>, String> {
+        if self.array()?.nth(KEY_FIELDS).is_some() {
+            return Err(format!("it has more fields than the limit of {KEY_FIELDS}; name only the primary key's"));
+        }
+        self.array()?.map(|name| name.text().map(String::from)).collect()
+    }
+
+    #[inline]
+    fn for_each_member(self, mut take: impl FnMut(Cow<'a, str>, Self) -> Result<(), String>) -> Result<(), String> {
         if !self.is_object() {
             return Err(self.expected("an object"));
         }
-        Object::parse(self.0).map_err(half_character)
+        let (mut values, mut members) = (self.values(), 0);
+        while let (Some(key), Some(json)) = (values.next(), values.next()) {
+            members += 1;
+            if members > MOST_MEMBERS {
+                return Err(format!("an object has over {MOST_MEMBERS} members; the limit is {RECORD_FIELDS} fields"));
+            }
+            take(key.text()?, json)?;
+        }
+        Ok(())
+    }
+
+    pub fn object(self) -> Result<Object<'a>, String> {
+        let mut members = Vec::with_capacity(16);
+        self.for_each_member(|key, json| {
+            members.push((key, json));
+            Ok(())
+        })?;
+        Ok(Object(members))
     }
 
     /// The value that this stands for when no schema says more.
-    pub fn value(self) -> Result<Kind, String> {
+    #[inline]
+    pub fn field(self) -> Result<Field<'a>, String> {
         Ok(match self.0.as_bytes()[0] {
-            b'n' => NULL,
-            b't' => Kind::BoolValue(true),
-            b'f' => Kind::BoolValue(false),
-            b'"' => Kind::StringValue(self.text()?.into_owned()),
-            b'{' | b'[' => Kind::JsonValue(self.0.into()),
+            b'n' => NULL.into(),
+            b't' => Kind::BoolValue(true).into(),
+            b'f' => Kind::BoolValue(false).into(),
+            b'"' => match self.text()? {
+                Cow::Borrowed(text) => Field::Text(text),
+                Cow::Owned(text) => Kind::StringValue(text).into(),
+            },
+            b'{' | b'[' => Kind::JsonValue(self.0.into()).into(),
             _ => match self.0.parse() {
-                Ok(number) if self.0 != "-0" => Kind::IntValue(number),
-                _ => Kind::DecimalValue(self.0.into()),
+                Ok(number) if self.0 != "-0" => Kind::IntValue(number).into(),
+                _ => Field::Decimal(self.0),
             },
         })
     }
 
-    /// Reads an object's members with `read`, which may leave one out.
-    pub fn record(self, mut read: impl FnMut(&str, Json) -> Result<Option<Kind>, String>) -> Result<Record, String> {
-        let mut record = Record::new();
-        for (name, json) in self.object()?.members() {
-            let Some(kind) = read(name, json).map_err(|cause| format!("field {}: {cause}", quoted(name)))? else {
-                continue;
-            };
-            if record.insert(name.into(), Value { kind: Some(kind) }).is_some() {
-                return Err(given_twice(name));
-            }
-        }
-        Ok(record)
+    pub fn value(self) -> Result<Kind, String> {
+        self.field().map(Field::into_kind)
     }
+
+    /// Reads an object's members with `read`, which may leave one out.
+    pub fn record(
+        self,
+        mut read: impl FnMut(&str, Self) -> Result<Option<Field<'a>>, String>,
+    ) -> Result<Record<'a>, String> {
+        let (mut fields, mut bytes) = (Vec::with_capacity(32), 0);
+        self.for_each_member(|name, json| {
+            if let Some(field) = read(&name, json).map_err(|cause| format!("field {}: {cause}", quoted(&name)))? {
+                bytes += field.encoded_len();
+                fields.push((name, field));
+            }
+            check_growth(bytes)
+        })?;
+        Record::new(fields)
+    }
+
+    pub fn plain_record(self) -> Result<Record<'a>, String> {
+        self.record(|_, json| json.field().map(Some))
+    }
+}
+
+/// Stops early at values that grow as they are decoded. The whole event is checked later.
+#[inline]
+pub fn check_growth(bytes: usize) -> Result<(), String> {
+    if bytes <= REQUEST_BYTES {
+        return Ok(());
+    }
+    Err(format!("the values are far over the limit of {} MiB for an event; leave large ones out", EVENT_BYTES / MIB))
 }
 
 /// All that can be wrong inside a value that was skipped without an error.
@@ -162,8 +273,16 @@ pub fn given_twice(key: &str) -> String {
 }
 
 impl<'a> Object<'a> {
-    pub fn parse(text: &'a str) -> serde_json::Result<Self> {
-        serde_json::from_str(text)
+    /// The members whose key has the prefix, without it. Of two that then are the same word, the first counts.
+    pub fn with_prefix(&self, prefix: &str) -> Self {
+        let mut found = Self(Vec::new());
+        let members = self.members().filter_map(|(key, json)| Some((key.strip_prefix(prefix)?, json)));
+        for (key, json) in members.filter(|(_, json)| !json.is_null()).take(64) {
+            if !found.has(key) {
+                found.0.push((key.to_owned().into(), json));
+            }
+        }
+        found
     }
 
     pub fn members(&self) -> impl ExactSizeIterator<Item = (&str, Json<'a>)> {
@@ -174,6 +293,10 @@ impl<'a> Object<'a> {
         self.members().any(|(other, _)| same_word(key, other))
     }
 
+    pub fn has_all(&self, keys: &[&str]) -> bool {
+        keys.iter().all(|key| self.has(key))
+    }
+
     /// Reads a member, however its key is spelled. A null counts as absent.
     pub fn read<T>(&self, key: &str, read: impl FnOnce(Json<'a>) -> Result<T, String>) -> Result<Option<T>, String> {
         let mut found = self.members().filter(|(other, _)| same_word(key, other));
@@ -182,30 +305,6 @@ impl<'a> Object<'a> {
             (Some((_, json)), _) if !json.is_null() => read(json).map(Some).map_err(|cause| format!("{key}: {cause}")),
             _ => Ok(None),
         }
-    }
-}
-
-impl<'de> Deserialize<'de> for Object<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Members;
-
-        impl<'de> Visitor<'de> for Members {
-            type Value = Object<'de>;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut members = Vec::with_capacity(16);
-                while let Some((Text(key), raw)) = map.next_entry::<Text, &RawValue>()? {
-                    members.push((key, Json(raw.get())));
-                }
-                Ok(Object(members))
-            }
-        }
-
-        deserializer.deserialize_map(Members)
     }
 }
 

@@ -1,12 +1,18 @@
 //! Events as text: one file a format.
 
+mod canal;
+mod change;
 mod cloudevents;
+mod csv;
 mod debezium;
 mod encoder;
+mod events;
 mod json;
-mod lines;
+mod maxwell;
+mod messages;
 mod own;
 mod read;
+mod source;
 mod spelling;
 #[cfg(test)]
 mod tests;
@@ -16,9 +22,10 @@ mod write;
 mod xml;
 
 pub use encoder::Encoder;
-pub use lines::Lines;
-pub use read::{EventParser, Format, Overrides, Parsed, Skipped};
+pub use events::{Events, Reading};
+pub use messages::Place;
+pub use read::{Format, Overrides, Skips};
 pub use spelling::{find_word, quoted};
 pub use tokens::{Numbers, ObjectWriter, json_text, write_value};
-pub use utf8::as_utf8;
+pub use utf8::{as_utf8, find_encoding, unpacked};
 pub use write::{operation_word, write_delivery};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use changehub::proto::{Event, Operation, Origin};
 
 use super::{
+    change::Change,
     json::{self, Json, Object, given_twice},
     spelling::{find_word, quoted},
     write::operation_word,
@@ -16,9 +17,10 @@ const EVENT: [(&str, Setter<Event>); 27] = [
     ("publisher", |event, json| json.label().map(|text| event.publisher = text)),
     ("name", |event, json| json.label().map(|text| event.name = text)),
     ("operation", |event, json| operation(json).map(|operation| event.set_operation(operation))),
-    ("key_fields", |event, json| field_names(json).map(|names| event.key_fields = names)),
-    ("before", |event, json| record(json).map(|record| event.before = record)),
-    ("after", |event, json| record(json).map(|record| event.after = record)),
+    ("key_fields", |event, json| json.texts().map(|names| event.key_fields = names)),
+    // These two borrow from the text, and are read apart.
+    ("before", |_, _| Ok(())),
+    ("after", |_, _| Ok(())),
     ("id", |event, json| json.label().map(|text| event.id = text)),
     ("time", |event, json| time(json).map(|time| event.time = Some(time))),
     ("origin", |event, json| read_object(&json.object()?, &ORIGIN).map(|origin| event.origin = Some(origin))),
@@ -64,8 +66,9 @@ const OPERATIONS: [(&str, Operation); 10] = [
     ("t", Operation::Truncate),
 ];
 
-pub fn read(object: &Object) -> Result<Event, String> {
-    read_object(object, &EVENT)
+pub fn read<'a>(object: &Object<'a>) -> Result<Change<'a>, String> {
+    let record = |side| object.read(side, Json::plain_record).map(Option::unwrap_or_default);
+    Ok(Change { event: read_object(object, &EVENT)?, before: record("before")?, after: record("after")? })
 }
 
 fn read_object<T: Default, const N: usize>(object: &Object, setters: &[(&str, Setter<T>); N]) -> Result<T, String> {
@@ -84,7 +87,7 @@ fn read_object<T: Default, const N: usize>(object: &Object, setters: &[(&str, Se
     Ok(built)
 }
 
-fn operation(json: Json) -> Result<Operation, String> {
+pub fn operation(json: Json) -> Result<Operation, String> {
     let word = json.text()?.trim().to_ascii_lowercase();
     // The prefix is protobuf's own spelling.
     let word = word.strip_prefix("operation_").unwrap_or(&word);
@@ -98,14 +101,6 @@ fn operation(json: Json) -> Result<Operation, String> {
     Ok(OPERATIONS[index].1)
 }
 
-fn field_names(json: Json) -> Result<Vec<String>, String> {
-    json.array()?.map(|name| name.text().map(String::from)).collect()
-}
-
-fn record(json: Json) -> Result<json::Record, String> {
-    json.record(|_, field| field.value().map(Some))
-}
-
 fn attributes(json: Json) -> Result<BTreeMap<String, String>, String> {
     let mut attributes = BTreeMap::new();
     for (name, value) in json.object()?.members().filter(|(_, value)| !value.is_null()) {
@@ -117,7 +112,7 @@ fn attributes(json: Json) -> Result<BTreeMap<String, String>, String> {
     Ok(attributes)
 }
 
-fn time(json: Json) -> Result<prost_types::Timestamp, String> {
+pub fn time(json: Json) -> Result<prost_types::Timestamp, String> {
     let time = json.text().ok().and_then(|text| json::timestamp(&text));
     time.ok_or_else(|| json.expected("a time with its zone, such as \"2025-03-01T09:30:00Z\""))
 }

@@ -1,25 +1,37 @@
-//! Turns a line into an event, whichever format it is in.
+//! Turns a JSON message into events, whichever format it is in.
 
-use changehub::proto::{Event, Operation};
+use std::collections::BTreeMap;
+
+use changehub::proto::Operation;
 
 use super::{
-    debezium::Debezium,
-    json::{self, Object},
-    own, quoted,
+    canal, change::Change, cloudevents, debezium::Debezium, json::Object, maxwell, messages::Message, own, quoted,
 };
+use crate::limits::MIB;
+
+/// Bounds what the rows of one message may grow to.
+const MESSAGE_EVENT_BYTES: usize = 32 * MIB;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
-    /// Tell from each line
+    /// Tell from the input
     #[default]
     Auto,
     /// The hub's own JSON, as `subscribe` prints it
     Changehub,
-    /// Debezium's JSON, with or without its schema
+    /// Debezium's JSON, with or without its schema and key
     Debezium,
+    /// Maxwell's JSON
+    Maxwell,
+    /// Canal's flat messages
+    Canal,
+    /// CloudEvents in JSON
+    Cloudevents,
+    /// A table with a header, whose rows become loads
+    Csv,
 }
 
-/// What takes the place of a line's own values.
+/// What takes the place of the input's own values.
 #[derive(Clone, Default)]
 pub struct Overrides {
     pub publisher: Option<String>,
@@ -27,15 +39,7 @@ pub struct Overrides {
     pub key_fields: Vec<String>,
 }
 
-#[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "nearly every line is an event, and none is stored")]
-pub enum Parsed {
-    Event(Event),
-    Skipped(Skipped),
-    Blank,
-}
-
-/// A line of a change stream that tells of no record.
+/// A part of the input that tells of no record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Skipped {
     KafkaTombstone,
@@ -43,6 +47,10 @@ pub enum Skipped {
     TransactionMarker,
     SchemaChange,
     LogMessage,
+    BootstrapMarker,
+    Statement,
+    TitleLine,
+    RepeatedHeader,
 }
 
 impl Skipped {
@@ -53,43 +61,48 @@ impl Skipped {
             Self::TransactionMarker => "transaction marker",
             Self::SchemaChange => "schema change",
             Self::LogMessage => "log message",
+            Self::BootstrapMarker => "bootstrap marker",
+            Self::Statement => "SQL statement",
+            Self::TitleLine => "title line",
+            Self::RepeatedHeader => "repeated header",
         }
     }
 }
 
-pub struct EventParser {
-    format: Format,
-    overrides: Overrides,
-    debezium: Debezium,
+pub type Skips = BTreeMap<Skipped, u64>;
+
+/// Takes what a format reads. It holds the encoded events of one message or row.
+#[derive(Default)]
+pub struct Output {
+    pub overrides: Overrides,
+    pub skipped: Skips,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
 }
 
-impl EventParser {
-    pub fn new(format: Format, overrides: Overrides) -> Self {
-        Self { format, overrides, debezium: Debezium::default() }
+impl Output {
+    pub fn new(overrides: Overrides) -> Self {
+        Self { overrides, ..Self::default() }
     }
 
-    /// An error gives the cause and, where there is one, the remedy.
-    pub fn parse(&mut self, line: &str) -> Result<Parsed, String> {
-        match line.trim() {
-            "" => return Ok(Parsed::Blank),
-            "null" if self.format != Format::Changehub => return Ok(Parsed::Skipped(Skipped::KafkaTombstone)),
-            _ => {}
-        }
-        let object = Object::parse(line).map_err(|error| why_no_object(line, &error))?;
-        let is_debezium = match self.format {
-            Format::Auto => Debezium::recognizes(&object),
-            chosen => chosen == Format::Debezium,
-        };
-        let parsed = if is_debezium { self.debezium.read(&object) } else { own::read(&object).map(Parsed::Event) };
-        match parsed {
-            Ok(Parsed::Event(event)) => self.complete(event).map(Parsed::Event),
-            Ok(other) => Ok(other),
-            Err(cause) => Err(other_format(&object).map_or(cause, not_read)),
-        }
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.ends.clear();
     }
 
-    fn complete(&self, mut event: Event) -> Result<Event, String> {
-        let Overrides { publisher, name, key_fields } = &self.overrides;
+    pub fn event(&self, index: usize) -> Option<&[u8]> {
+        let end = *self.ends.get(index)?;
+        Some(&self.bytes[index.checked_sub(1).map_or(0, |previous| self.ends[previous])..end])
+    }
+
+    /// It cannot fail, and returns a `Result` so that a reader can end with it.
+    pub fn skip(&mut self, kind: Skipped) -> Result<(), String> {
+        *self.skipped.entry(kind).or_default() += 1;
+        Ok(())
+    }
+
+    pub fn push(&mut self, mut change: Change) -> Result<(), String> {
+        let (Overrides { publisher, name, key_fields }, event) = (&self.overrides, &mut change.event);
         for (key, value, given) in [("publisher", &mut event.publisher, publisher), ("name", &mut event.name, name)] {
             match given {
                 Some(given) => value.clone_from(given),
@@ -106,44 +119,68 @@ impl EventParser {
         if of_a_record && !key_fields.is_empty() {
             event.key_fields.clone_from(key_fields);
         }
-        Ok(event)
+        if self.bytes.len() + size_of_val(&self.ends[..]) > MESSAGE_EVENT_BYTES {
+            return Err(format!("its rows make over {} MiB of events; send fewer in each", MESSAGE_EVENT_BYTES / MIB));
+        }
+        change.encode(&mut self.bytes);
+        self.ends.push(self.bytes.len());
+        Ok(())
     }
 }
 
-fn other_format(object: &Object) -> Option<&'static str> {
-    let has = |keys: &[&str]| keys.iter().all(|key| object.has(key));
-    if has(&["specversion"]) {
-        Some("a CloudEvent")
-    } else if has(&["database", "isDdl"]) {
-        Some("Canal's JSON")
-    } else if has(&["database", "type", "ts"]) {
-        Some("Maxwell's JSON")
+pub struct Parser {
+    format: Format,
+    debezium: Debezium,
+}
+
+impl Parser {
+    pub fn new(format: Format) -> Self {
+        Self { format, debezium: Debezium::default() }
+    }
+
+    /// An error gives the cause and, where there is one, the remedy.
+    pub fn parse(&mut self, Message { key, value }: Message, out: &mut Output) -> Result<(), String> {
+        let key = key.map(|key| key.object()).transpose()?;
+        if key.as_ref().is_some_and(is_event) {
+            return Err("two events share the line; put each on its own".into());
+        }
+        if value.is_null() && self.format != Format::Changehub {
+            return out.skip(Skipped::KafkaTombstone);
+        }
+        let (object, key) = (value.object()?, key.as_ref());
+        match if self.format == Format::Auto { format_of(&object) } else { self.format } {
+            Format::Debezium => self.debezium.read(&object, key, out),
+            Format::Maxwell => maxwell::read(&object, key, out),
+            Format::Canal => canal::read(&object, out),
+            Format::Cloudevents => cloudevents::read(&object, key, &mut self.debezium, out),
+            Format::Changehub | Format::Auto | Format::Csv => out.push(own::read(&object)?),
+        }
+    }
+}
+
+fn format_of(object: &Object) -> Format {
+    if object.has("specversion") {
+        Format::Cloudevents
+    } else if object.has("operation") || object.has("publisher") {
+        Format::Changehub
+    } else if Debezium::recognizes(object) {
+        Format::Debezium
+    } else if canal::recognizes(object) {
+        Format::Canal
+    } else if object.has("type") && (object.has("database") || object.has("table")) {
+        Format::Maxwell
     } else {
-        None
+        Format::Changehub
     }
 }
 
-fn not_read(format: &str) -> String {
-    format!("it looks like {format}, which this version does not read; convert it to changehub's JSON or Debezium's")
-}
-
-fn why_no_object(line: &str, error: &serde_json::Error) -> String {
-    let start = line.trim_start();
-    if start.starts_with('[') {
-        return "it is a JSON array; put one event on each line, as `jq -c '.[]'` does".into();
-    }
-    if !start.starts_with('{') {
-        return if start.contains([',', ';', '\t']) && !start.contains('{') {
-            not_read("CSV")
-        } else {
-            format!("expected a JSON object, found {}; put one event on each line", quoted(start))
-        };
-    }
-    if error.is_eof() {
-        return "the JSON is cut short; an event must be whole on one line, as `jq -c .` writes it".into();
-    }
-    let cause = json::cause(error);
-    let remedy = if cause == "trailing characters" { "; put one event, and nothing else, on each line" } else { "" };
-    let column = line.char_indices().take_while(|(index, _)| *index < error.column()).count();
-    format!("bad JSON at column {column}: {cause}{remedy}")
+/// Whether what stands where a key would is an event, which would be lost.
+fn is_event(key: &Object) -> bool {
+    let is_object = |name| key.read(name, |json| Ok(json.is_object())).is_ok_and(|found| found == Some(true));
+    let payload = key.read("payload", |payload| payload.object()).ok().flatten();
+    key.has_all(&["publisher", "name", "operation"])
+        || key.has_all(&["database", "type", "data"])
+        || key.has("specversion")
+        || is_object("source")
+        || payload.is_some_and(|payload| payload.has_all(&["op", "source"]))
 }

@@ -5,8 +5,13 @@ fn letters(word: &str) -> impl Iterator<Item = char> {
 }
 
 /// Whether two words differ at most in case and separators, as `key_fields` and `keyFields` do.
+#[inline]
 pub(super) fn same_word(a: &str, b: &str) -> bool {
-    a == b || letters(a).eq(letters(b))
+    match (a.as_bytes().first(), b.as_bytes().first()) {
+        // Most comparisons end here.
+        (Some(x), Some(y)) if x.is_ascii_alphabetic() && y.is_ascii_alphabetic() && !x.eq_ignore_ascii_case(y) => false,
+        _ => a == b || letters(a).eq(letters(b)),
+    }
 }
 
 /// The index of `word` among the known ones, or a message with the nearest. `what` is a noun, such as "key".

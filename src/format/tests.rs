@@ -1,19 +1,38 @@
-use std::io::{BufReader, Read};
+use std::io::Read;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use changehub::proto::{Delivery, Event, Operation, Origin, Value, value::Kind};
 use fastrand::Rng;
+use prost::Message;
 use prost_types::{Duration, Timestamp};
 
-use super::*;
+use super::{
+    json::Json,
+    messages::Messages,
+    read::{Output, Parser, Skipped},
+    source::Source,
+    *,
+};
 
+#[derive(Debug, PartialEq)]
+enum Parsed {
+    Event(Box<Event>),
+    Skipped(Skipped),
+}
+
+/// Reads one message, without the hub's checks of an event.
 fn parse(line: &str) -> Result<Parsed, String> {
-    EventParser::new(Format::Auto, Overrides::default()).parse(line)
+    let (mut messages, mut out) = (Messages::new(Source::new(Box::new(line.as_bytes()))), Output::default());
+    Parser::new(Format::Auto).parse(messages.next(&mut Place::default())?.ok_or("blank")?, &mut out)?;
+    Ok(match out.event(0) {
+        Some(event) => Parsed::Event(Event::decode(event).unwrap().into()),
+        None => Parsed::Skipped(*out.skipped.keys().next().unwrap()),
+    })
 }
 
 pub(super) fn event(line: &str) -> Event {
     match parse(line) {
-        Ok(Parsed::Event(event)) => event,
+        Ok(Parsed::Event(event)) => *event,
         other => panic!("{line} gave {other:?}"),
     }
 }
@@ -188,16 +207,19 @@ fn a_bad_line_is_refused_with_its_cause() {
         (r#"{"name":"n","operation":"c"}"#, "give --publisher"),
         (r#"{"op":"u","after":null,"updateDescription":{}}"#, "change_streams_update_full"),
         (r#"{"schema":null,"payload":{"id":1,"status":"END"}}"#, "ExtractNewRecordState"),
-        (r#"{"name":"å",}"#, "column 13: trailing comma"),
+        (r#"{"name":"å",}"#, "column 13: key must be a string"),
         (r#"{"publisher":"p","name":"n ","operation":"c"}"#, "ends with a space"),
         (r#"{"schema":{"type":"byte"},"payload":{}}"#, r#"schema: Kafka Connect has no type "byte""#),
-        ("{", "whole on one line"),
-        ("[{}]", "JSON array"),
-        ("{} {}", "nothing else"),
-        ("id;name", "CSV"),
-        (r#"{"database":"d","table":"t","type":"insert","ts":1,"data":{}}"#, "Maxwell"),
-        (r#"{"data":[],"database":"d","isDdl":false,"type":"INSERT","ts":1}"#, "Canal"),
-        (r#"{"specversion":"1.0","id":"1","source":"/s","type":"t"}"#, "CloudEvent"),
+        ("{", "cut short"),
+        ("[1]", "expected a JSON object"),
+        ("{},", "a comma follows"),
+        (r#"{"database":"d","table":"t","type":"upsert","data":{}}"#, "expected insert, update"),
+        (r#"{"database":"d","table":"t","type":"insert"}"#, r#"no "data""#),
+        (r#"{"data":[{},{}],"old":[{}],"database":"d","table":"t","type":"UPDATE"}"#, "number of rows"),
+        (r#"{"data":[{"a":"1,5"}],"mysqlType":{"a":"int"},"type":"INSERT"}"#, r#"row 1: field "a": expected a number"#),
+        (r#"{"specversion":"1.0","source":"/s","type":"t"}"#, r#"no "id""#),
+        (r#"{"specversion":"2.0"}"#, "specversion"),
+        ("{\"op\":\"c\",\"source\":{}}\tnull", "two events share the line"),
     ] {
         let message = parse(line).unwrap_err();
         assert!(message.contains(cause), "{line} gave: {message}");
@@ -337,39 +359,161 @@ fn a_mongodb_document_is_unwrapped() {
     assert!(line.contains(expected), "{line}");
 }
 
-fn lines_of(input: impl Read) -> Result<Vec<String>, (u64, String)> {
-    // The tiny buffer puts a boundary inside every line ending.
-    let mut lines = Lines::new(BufReader::with_capacity(1, as_utf8(input).unwrap()));
-    let mut all = Vec::new();
-    loop {
-        match lines.next_line() {
-            Ok(Some(line)) => all.push(line.to_owned()),
-            Ok(None) => return Ok(all),
-            Err(cause) => return Err((lines.number(), cause)),
-        }
+#[test]
+fn the_hubs_own_cloudevents_read_back_whole() {
+    let (mut rng, encoder) = (seeded(), Encoder::new("cloudevents", "", false).unwrap());
+    for _ in 0..1000 {
+        let original = any_event(&mut rng, false);
+        let accept_time = Some(Timestamp::default());
+        let delivery = Delivery { event: Some(original.clone()), offset: 7, accept_time, ..Delivery::default() };
+        let mut line = Vec::new();
+        encoder.encode(&delivery.into(), &mut line).unwrap();
+        assert_eq!(event(str::from_utf8(&line).unwrap()), original);
+    }
+}
+
+fn any_json(rng: &mut Rng, depth: u32) -> serde_json::Value {
+    match rng.u8(..if depth == 0 { 4 } else { 6 }) {
+        0 => rng.choice([None, Some(true), Some(false)]).unwrap().into(),
+        1 => rng.i64(..).into(),
+        2 => any_text(rng).into(),
+        3 => rng.choice(["}", "]", "{", "\\", "\\\"", ",", ":"]).unwrap().into(),
+        4 => (0..rng.usize(..4)).map(|_| any_json(rng, depth - 1)).collect(),
+        _ => (0..rng.usize(..4)).map(|_| (any_text(rng), any_json(rng, depth - 1))).collect(),
+    }
+}
+
+fn rebuilt(json: Json) -> serde_json::Value {
+    match (json.object(), json.array()) {
+        (Ok(object), _) => object.members().map(|(key, json)| (key, rebuilt(json))).collect(),
+        (_, Ok(items)) => items.map(rebuilt).collect(),
+        _ => serde_json::from_str(json.raw()).unwrap(),
+    }
+}
+
+/// Gives one byte at a time, which puts a boundary inside everything.
+struct Trickle<'a>(&'a [u8]);
+
+impl Read for Trickle<'_> {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        self.0.by_ref().take(1).read(out)
     }
 }
 
 #[test]
-fn lines_read_the_same_however_they_were_saved() {
-    for ending in ["\n", "\r\n", "\r"] {
-        for (mark, last) in [("", ""), ("\u{feff}", ending)] {
-            let text = format!("{mark}one{ending}{ending}två 🦀{last}");
-            let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes(), &little, &big] {
-                assert_eq!(lines_of(bytes).unwrap(), ["one", "", "två 🦀"]);
-            }
+fn json_is_taken_apart_as_serde_does_however_it_is_laid_out_and_saved() {
+    let mut rng = seeded();
+    for _ in 0..300 {
+        let values: Vec<_> = (0..rng.usize(1..4)).map(|_| serde_json::json!({"v": any_json(&mut rng, 3)})).collect();
+        let text = match rng.u8(..4) {
+            0 => values.iter().map(|value| format!("{value}\n")).collect(),
+            1 => values.iter().map(|value| format!("\u{feff}{value:#} \n\n")).collect(),
+            2 => serde_json::to_string(&values).unwrap(),
+            _ => format!("\u{feff}{:#}", serde_json::json!(values)),
+        };
+        let text = text.replace('\n', rng.choice(["\n", "\r\n", "\r"]).unwrap());
+        let bytes: Vec<u8> = match rng.u8(..3) {
+            0 => text.into(),
+            1 => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            _ => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        };
+        let (mut messages, mut read) = (Messages::new(Source::new(as_utf8(Trickle(&bytes)).unwrap())), Vec::new());
+        while let Some(message) = messages.next(&mut Place::default()).unwrap() {
+            read.push(rebuilt(message.value));
         }
+        assert_eq!(read, values);
+    }
+}
+
+fn read_all(input: impl Read, format: Format) -> Result<Vec<Event>, String> {
+    let overrides = Overrides { publisher: Some("p".into()), name: Some("n".into()), key_fields: Vec::new() };
+    let reading = Reading { format, encoding: None, overrides };
+    let (mut events, mut all) = (Events::open(input, &reading).map_err(|fault| fault.to_string())?, Vec::new());
+    while let Some((_, event)) = events.next().map_err(|fault| fault.to_string())? {
+        all.push(Event::decode(event).unwrap());
+    }
+    Ok(all)
+}
+
+#[test]
+fn what_the_csv_crate_writes_is_read_cell_for_cell() {
+    let mut rng = seeded();
+    for _ in 0..500 {
+        let cell = |rng: &mut Rng| format!("x{}{}", any_text(rng), rng.choice(["", ",", ";", "\t", "|"]).unwrap());
+        let names = &["a", "b", "c", "d"][..rng.usize(2..5)];
+        let rows: Vec<Vec<_>> = (0..rng.usize(..30)).map(|_| names.iter().map(|_| cell(&mut rng)).collect()).collect();
+        let mut writer = ::csv::WriterBuilder::new()
+            .delimiter(rng.choice(*b",;\t|").unwrap())
+            .quote_style(rng.choice([::csv::QuoteStyle::Always, ::csv::QuoteStyle::Necessary]).unwrap())
+            .terminator(rng.choice([::csv::Terminator::CRLF, ::csv::Terminator::Any(b'\n')]).unwrap())
+            .from_writer(Vec::new());
+        writer.write_record(names).unwrap();
+        rows.iter().for_each(|row| writer.write_record(row).unwrap());
+        let bytes = writer.into_inner().unwrap();
+        let read = read_all(&bytes[..], Format::Auto).map(|events| events.into_iter().map(|e| e.after).collect());
+        let record = |row: Vec<String>| names.iter().map(|name| name.to_string()).zip(row.into_iter().map(Value::from));
+        let expected: Vec<_> = rows.into_iter().map(|row| record(row).collect()).collect();
+        assert_eq!(read, Ok(expected), "{:?}", String::from_utf8_lossy(&bytes));
     }
 }
 
 #[test]
-fn damaged_and_endless_lines_are_named() {
-    for bytes in [&b"one\ntv\xe5"[..], b"\xff\xfea\0\n\0\x00\xd8b\0", b"\xff\xfea\0\n\0b"] {
-        let (number, cause) = lines_of(bytes).unwrap_err();
-        assert!(number == 2 && cause.contains("UTF-8"), "{number}: {cause}");
+fn no_soup_of_tokens_panics_a_reader() {
+    let tokens = [
+        "{",
+        "}",
+        "[",
+        "]",
+        "\"",
+        "\\",
+        ",",
+        ":",
+        ";",
+        "\t",
+        "\n",
+        "\r",
+        " ",
+        "null",
+        "a",
+        "å",
+        "1",
+        "sep=",
+        "\u{feff}",
+        "Offset:",
+        r#"{"operation":"c"}"#,
+        r#"{"id":1}"#,
+        r#"{"op":"d"}"#,
+    ];
+    let (mut rng, mut read) = (seeded(), 0);
+    for _ in 0..5000 {
+        let text: String = (0..rng.usize(..12)).map(|_| rng.choice(tokens).unwrap()).collect();
+        let format = rng.choice([Format::Auto, Format::Csv, Format::Debezium]).unwrap();
+        read += read_all(text.as_bytes(), format).map_or(0, |events| events.len());
     }
-    let mut endless = Lines::new(BufReader::new(std::io::repeat(b'x')));
-    assert!(endless.next_line().unwrap_err().contains("longer than 32 MiB"));
+    assert!(read > 20);
+}
+
+#[test]
+fn damaged_and_endless_input_is_named() {
+    for bytes in [&b"one\ntv\xe5"[..], b"\xff\xfea\0\n\0\x00\xd8b\0", b"\xff\xfea\0\n\0b", b"{\r\n\"\xe5\":1}"] {
+        let message = read_all(bytes, Format::Auto).unwrap_err();
+        assert!(message.starts_with("line 2") && message.contains("UTF-8"), "{message}");
+    }
+    for (start, filling) in [("{\"", b'x'), ("a,b\n1,\"", b'x')] {
+        let endless = start.as_bytes().chain(std::io::repeat(filling));
+        assert!(read_all(endless, Format::Auto).unwrap_err().contains("longer than 32 MiB"));
+    }
+}
+
+#[test]
+fn values_that_grow_as_they_are_decoded_are_stopped() {
+    let array = format!(r#""type":"array","items":{{{}}}"#, decimal_schema(131_072));
+    let line = typed_line(&array, &format!("[{}null]", r#""AQ==","#.repeat(100_000)));
+    assert!(parse(&line).unwrap_err().contains("far over the limit"));
+    let rows = format!(
+        r#"{{"database":"d","table":"{}","type":"INSERT","data":[{}{{}}]}}"#,
+        "t".repeat(1 << 20),
+        "{},".repeat(100_000)
+    );
+    assert!(parse(&rows).unwrap_err().contains("over 32 MiB of events"));
 }

@@ -1,60 +1,95 @@
-//! Reads UTF-16, which PowerShell's `>` writes, as UTF-8.
+//! Reads gzip, UTF-16 (which PowerShell's `>` writes) and named encodings as UTF-8.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-const BUFFER_BYTES: usize = 256 << 10;
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use flate2::read::MultiGzDecoder;
 
-/// Tells the encoding from the first bytes. A byte order mark stays, as U+FEFF.
-pub fn as_utf8<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+use super::quoted;
+
+/// No UTF-8 has this byte. It stands for damage, which is then reported at its own line.
+const DAMAGE: u8 = 0xff;
+
+/// By a name of the WHATWG's Encoding Standard.
+pub fn find_encoding(name: &str) -> Result<&'static Encoding, String> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or_else(|| format!("unknown encoding {}; use a name such as windows-1252 or shift_jis", quoted(name)))
+}
+
+fn with_start<'a>(mut input: impl Read + 'a) -> io::Result<(Vec<u8>, impl Read + 'a)> {
     let mut start = Vec::new();
     input.by_ref().take(4).read_to_end(&mut start)?;
+    Ok((start.clone(), Cursor::new(start).chain(input)))
+}
+
+/// Unpacks the input if it is gzip.
+pub fn unpacked<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let (start, input) = with_start(input)?;
+    Ok(if start.starts_with(&[0x1f, 0x8b]) { Box::new(Gzip(MultiGzDecoder::new(input))) } else { Box::new(input) })
+}
+
+struct Gzip<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Read for Gzip<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let explain = |error: io::Error| format!("its gzip data is damaged or cut short ({error})");
+        self.0.read(out).map_err(|error| io::Error::new(error.kind(), explain(error)))
+    }
+}
+
+/// Tells the encoding from the first bytes. A byte order mark stays, as U+FEFF.
+pub fn as_utf8<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    decoded(input, None)
+}
+
+/// As `as_utf8`, with the encoding to assume if the first bytes tell of none.
+pub fn decoded<'a>(input: impl Read + 'a, named: Option<&'static Encoding>) -> io::Result<Box<dyn Read + 'a>> {
+    let (start, input) = with_start(input)?;
     let refuse = |cause: &str| Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-    let unit: Option<fn([u8; 2]) -> u16> = match start[..] {
+    let encoding = match start[..] {
         [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => return refuse("it is UTF-32 text; save it as UTF-8"),
         [0x1f, 0x8b, ..] => return refuse("it is compressed with gzip; unpack it first"),
-        [b'P', b'K', 3, 4] => return refuse("it is a zip archive or a spreadsheet, not text"),
-        [0xff, 0xfe, ..] | [1..=0xff, 0, _, 0] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, 0, _] => Some(u16::from_be_bytes),
-        _ => None,
-    };
-    let input = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(start).chain(input));
-    Ok(match unit {
-        Some(unit) => Box::new(BufReader::new(Utf16 { input, unit })),
-        None => Box::new(input),
-    })
-}
-
-struct Utf16<R> {
-    input: BufReader<R>,
-    unit: fn([u8; 2]) -> u16,
-}
-
-impl<R: Read> Utf16<R> {
-    fn next_unit(&mut self) -> Option<u16> {
-        let mut pair = [0; 2];
-        self.input.read_exact(&mut pair).ok().map(|()| (self.unit)(pair))
-    }
-
-    fn next_character(&mut self) -> Option<char> {
-        char::decode_utf16(std::iter::from_fn(|| self.next_unit())).next()?.ok()
-    }
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let mut written = 0;
-        self.input.fill_buf()?;
-        // Stopping at an empty buffer hands on a pipe's line without waiting for the next.
-        while out.len() - written >= 4 && !self.input.buffer().is_empty() {
-            written += match self.next_character() {
-                Some(character) => character.encode_utf8(&mut out[written..]).len(),
-                None => {
-                    // No UTF-8 has this byte, so the damage is reported at its own line.
-                    out[written] = 0xff;
-                    1
-                }
-            };
+        [0x28, 0xb5, 0x2f, 0xfd] | [0xfd, b'7', b'z', b'X'] | [b'B', b'Z', b'h', b'1'..=b'9'] => {
+            return refuse("it is compressed with zstd, xz or bzip2; unpack it first");
         }
-        Ok(written)
+        [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
+            return refuse("it is a zip archive or a spreadsheet, not text; unpack it, or save it as CSV");
+        }
+        [0xef, 0xbb, 0xbf, ..] => UTF_8,
+        [0xff, 0xfe, ..] | [1..=0xff, 0, _, 0] => UTF_16LE,
+        [0xfe, 0xff, ..] | [0, 1..=0xff, 0, _] => UTF_16BE,
+        _ => named.unwrap_or(UTF_8),
+    };
+    if encoding == UTF_8 {
+        return Ok(Box::new(input));
+    }
+    let decoder = Some(encoding.new_decoder_without_bom_handling());
+    Ok(Box::new(Decoding { input: BufReader::new(input), decoder, text: Cursor::default() }))
+}
+
+struct Decoding<R> {
+    input: BufReader<R>,
+    /// Gone once the input has ended.
+    decoder: Option<Decoder>,
+    text: Cursor<Vec<u8>>,
+}
+
+impl<R: Read> Read for Decoding<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.text.fill_buf()?.is_empty() {
+            let Some(decoder) = &mut self.decoder else { break };
+            let bytes = self.input.fill_buf()?;
+            let last = bytes.is_empty();
+            let mut text = vec![0; 3 * bytes.len() + 16];
+            let (result, read, written) = decoder.decode_to_utf8_without_replacement(bytes, &mut text, last);
+            self.input.consume(read);
+            text.truncate(written);
+            text.extend(matches!(result, DecoderResult::Malformed(..)).then_some(DAMAGE));
+            self.text = Cursor::new(text);
+            if last {
+                self.decoder = None;
+            }
+        }
+        self.text.read(out)
     }
 }

@@ -97,7 +97,7 @@ fn flags_take_the_place_of_what_the_lines_say() {
     publish_file(&hub, order_lines(0..1), &["--publisher", "web", "--name", "carts", "--key", "id"]).ok();
     assert_has(&take(&hub, 1), &[r#"{"publisher":"web","name":"carts","operation":"create","key_fields":["id"],"#]);
     publish_file(&hub, ITEMS, &["--format", "debezium"]).fails(1, &["line 1", "no Debezium change event"]);
-    publish_file(&hub, ITEMS, &["--format", "csv"]).fails(2, &["changehub, debezium"]);
+    publish_file(&hub, ITEMS, &["--format", "xml"]).fails(2, &["changehub, debezium"]);
 }
 
 #[tokio::test]

@@ -1,20 +1,16 @@
 //! The file or pipe that `publish` reads, as checked events.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
-    io::{self, BufRead, IsTerminal, Read, Seek, SeekFrom},
+    io::{self, IsTerminal, Read, Seek, SeekFrom},
     path::Path,
 };
 
 use anyhow::{Context, anyhow, ensure};
 use indicatif::ProgressBar;
-use prost::Message;
 
-use crate::{
-    event::Skimmed,
-    format::{EventParser, Lines, Parsed, Skipped, as_utf8},
-};
+use super::cursor::Position;
+use crate::format::{Events, Place, Reading, Skips, unpacked};
 
 pub struct Input {
     pub name: String,
@@ -48,15 +44,26 @@ impl Input {
         self.file.is_terminal()
     }
 
-    /// Reads from the start.
-    pub fn events(&self, parser: EventParser, progress: &ProgressBar) -> anyhow::Result<Events<'_>> {
+    /// Reads from the start, and hands on each event with the position behind it. Returns the last position.
+    pub fn read(
+        &self,
+        reading: &Reading,
+        progress: &ProgressBar,
+        mut take: impl FnMut(&[u8], Place, Position) -> anyhow::Result<()>,
+    ) -> anyhow::Result<(Position, Skips)> {
         let mut file = &self.file;
         if let Some((start, _)) = self.extent {
             file.seek(SeekFrom::Start(start))?;
         }
         let bytes = progress.wrap_read(file.take(self.length().unwrap_or(u64::MAX)));
-        let text = as_utf8(bytes).with_context(|| format!("cannot read {}", self.name))?;
-        Ok(Events { name: &self.name, lines: Lines::new(text), parser, encoded: Vec::new(), skipped: BTreeMap::new() })
+        let bytes = unpacked(bytes).with_context(|| format!("cannot read {}", self.name))?;
+        let name_it = |fault| anyhow!("{}, {fault}", self.name);
+        let (mut events, mut position) = (Events::open(bytes, reading).map_err(name_it)?, Position::default());
+        while let Some((place, event)) = events.next().map_err(name_it)? {
+            position = position.after(event);
+            take(event, place, position)?;
+        }
+        Ok((position, events.into_skipped()))
     }
 }
 
@@ -67,38 +74,4 @@ fn stdin() -> io::Result<File> {
     #[cfg(windows)]
     let handle = std::os::windows::io::AsHandle::as_handle(&io::stdin()).try_clone_to_owned();
     handle.map(File::from)
-}
-
-pub struct Events<'a> {
-    name: &'a str,
-    lines: Lines<Box<dyn BufRead + 'a>>,
-    parser: EventParser,
-    encoded: Vec<u8>,
-    pub skipped: BTreeMap<Skipped, u64>,
-}
-
-impl Events<'_> {
-    /// The next event's line number and encoding.
-    pub fn next(&mut self) -> anyhow::Result<Option<(u64, &[u8])>> {
-        match self.encode_next() {
-            Ok(found) => Ok(found.then_some((self.lines.number(), &self.encoded))),
-            Err(cause) => Err(anyhow!("{}, line {}: {cause}", self.name, self.lines.number())),
-        }
-    }
-
-    fn encode_next(&mut self) -> Result<bool, String> {
-        while let Some(line) = self.lines.next_line()? {
-            match self.parser.parse(line)? {
-                Parsed::Blank => {}
-                Parsed::Skipped(kind) => *self.skipped.entry(kind).or_default() += 1,
-                Parsed::Event(event) => {
-                    self.encoded.clear();
-                    event.encode(&mut self.encoded).expect("a Vec grows as needed");
-                    Skimmed::read(&self.encoded).map_err(|invalid| invalid.cause)?;
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
-    }
 }

@@ -1,41 +1,48 @@
 //! `changehub publish`
 
+mod cursor;
 mod input;
+mod queue;
+mod sender;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{anyhow, bail};
-use changehub::{Error, Publisher, Totals};
+use anyhow::{anyhow, bail, ensure};
+use encoding_rs::Encoding;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokio::{runtime::Handle, sync::Mutex, task};
+use tokio::task;
 
-use self::input::Input;
+use self::{
+    cursor::{Cursor, Position},
+    input::Input,
+    queue::Queue,
+    sender::{Sender, Stop, Totals},
+};
 use super::{
+    WrongCall,
     connection::Connection,
     interrupt::Interrupts,
     output::{counted, note, print},
     selection::not_blank,
 };
-use crate::format::{EventParser, Format, Overrides, Skipped};
+use crate::format::{Format, Overrides, Reading, Skips, find_encoding};
 
-const TICK: Duration = Duration::from_millis(200);
 /// How long a publish goes on before it warns that nobody wants its events.
 const WARN_AFTER: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(after_help = "A regular file is checked first, and nothing is published if a line is bad. \
                         From a pipe, lines are sent as they come, up to the first bad one.")]
 pub struct Args {
-    /// One JSON event a line [default: -, which is stdin]
+    /// JSON events or a CSV table, with or without gzip [default: -, which is stdin]
     file: Option<PathBuf>,
-    /// How the lines are written
+    /// How the events are written
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
+    /// The encoding of text without a byte order mark, such as windows-1252 [default: utf-8]
+    #[arg(long, value_parser = find_encoding)]
+    encoding: Option<&'static Encoding>,
     /// The publisher of every event, in place of its own
     #[arg(long, value_parser = not_blank)]
     publisher: Option<String>,
@@ -45,33 +52,38 @@ pub struct Args {
     /// The key fields of every record, in place of its own
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',', value_parser = |name: &str| not_blank(name.trim()))]
     key: Vec<String>,
+    /// Go on where an earlier run with this file stopped, and remember where this one ends
+    #[arg(long)]
+    resume: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let overrides = Overrides { publisher: args.publisher, name: args.name, key_fields: args.key };
-    let parser = || EventParser::new(args.format, overrides.clone());
+    let reading = Reading { format: args.format, encoding: args.encoding, overrides };
     let input = Input::open(args.file.as_deref())?;
-    if input.length().is_some() {
-        check(&input, parser()).map_err(|error| anyhow!("{error:#} (nothing was published)"))?;
+    let path = args.file.filter(|path| path != "-" && input.length().is_some());
+    let path = path.and_then(|path| path.canonicalize().ok());
+    if args.resume && path.is_none() {
+        bail!(WrongCall("--resume knows a file by its path; name a regular file, not stdin or a pipe".into()));
     }
+    let check = |_| input.read(&reading, &progress_bar("checking", &input), |_, _, _| Ok(()));
+    let checked =
+        input.length().map(check).transpose().map_err(|error| anyhow!("{error:#} (nothing was published)"))?;
+    let end = checked.map(|(end, _)| end);
+
     let client = args.connection.client().await?;
     if input.is_terminal() {
         note("Type one JSON event a line, and Ctrl-D to end.");
     }
     let progress = progress_bar("publishing", &input);
-    let notes = progress.clone();
-    let warn = move |cause: &Error| notes.suspend(|| note(format_args!("warning: {cause}; trying again")));
-    let publisher = client.publisher_builder().on_interruption(warn).start();
-    let lines = Mutex::new(Some(LineNumbers::default()));
-    Arc::new(Job { input, publisher, progress, lines }).run(parser()).await
-}
-
-fn check(input: &Input, parser: EventParser) -> anyhow::Result<()> {
-    let mut events = input.events(parser, &progress_bar("checking", input))?;
-    while events.next()?.is_some() {}
-    Ok(())
+    let mut sender = Sender::new(client, progress.clone());
+    let start = match path.zip(end) {
+        Some((path, end)) => sender.follow(Cursor::new(&path, args.resume, end)).await?,
+        None => Position::default(),
+    };
+    Arc::new(Job { input, reading, progress, queue: Queue::default(), start, end }).run(sender).await
 }
 
 /// It draws only on a terminal.
@@ -87,102 +99,94 @@ fn progress_bar(verb: &'static str, input: &Input) -> ProgressBar {
 
 struct Job {
     input: Input,
-    publisher: Publisher,
+    reading: Reading,
     progress: ProgressBar,
-    /// Held while an event is queued, so that taking them out stops the reader between two events.
-    lines: Mutex<Option<LineNumbers>>,
-}
-
-/// The lines of the latest accepted event and of all after it.
-#[derive(Default)]
-struct LineNumbers {
-    first_index: u64,
-    numbers: VecDeque<u64>,
-}
-
-impl LineNumbers {
-    fn push(&mut self, line: u64, accepted: u64) {
-        self.numbers.push_back(line);
-        while self.first_index + 1 < accepted {
-            self.numbers.pop_front();
-            self.first_index += 1;
-        }
-    }
-
-    fn of(&self, index: u64) -> u64 {
-        self.numbers[(index - self.first_index) as usize]
-    }
+    queue: Queue,
+    /// How far an earlier run came.
+    start: Position,
+    /// Where a regular file ended when it was checked.
+    end: Option<Position>,
 }
 
 impl Job {
-    async fn run(self: Arc<Self>, parser: EventParser) -> anyhow::Result<()> {
+    async fn run(self: Arc<Self>, mut sender: Sender) -> anyhow::Result<()> {
         let interrupts = Interrupts::listen()?;
-        let job = self.clone();
-        let reader = task::spawn_blocking(move || job.queue_all(parser));
         let mut warned = false;
-        let read = tokio::select! {
-            read = reader => read?,
-            error = self.watch(&mut warned) => Err(error.into()),
-            () = interrupts.first() => Err(anyhow!("interrupted")),
-        };
-        let (lines, flushed) = tokio::select! {
-            done = async { (self.lines.lock().await.take().unwrap_or_default(), self.publisher.flush().await) } => done,
-            () = interrupts.second() => {
-                self.progress.finish_and_clear();
-                let accepted = counted(self.publisher.totals().accepted, "event");
-                bail!("interrupted without the hub's answer (it accepted {accepted}, and perhaps some after that)");
-            }
+        let outcome = tokio::select! {
+            outcome = self.send_all(&mut sender, &interrupts, &mut warned) => outcome,
+            () = interrupts.second() => Err(Stop::Unanswered("interrupted".into())),
         };
         self.progress.finish_and_clear();
 
-        let totals = self.publisher.totals();
-        let accepted = match totals.accepted {
+        let totals = sender.totals;
+        let mut accepted = match totals.accepted {
             0 => "no event was accepted".into(),
-            events => format!("the hub accepted {}, up to line {}", counted(events, "event"), lines.of(events - 1)),
+            events => format!("the hub accepted {}, up to {}", counted(events, "event"), totals.last_accepted),
         };
-        match (flushed, read) {
-            (Ok(_), Ok(skipped)) => report(totals, &skipped, warned),
-            (Ok(_), Err(error)) => bail!("{error:#} ({accepted})"),
-            (Err(Error::Refused { index, reason, .. }), _) => {
-                bail!("{}, line {}: the hub refused it: {reason} ({accepted})", self.input.name, lines.of(index))
+        if matches!(outcome, Err(Stop::Unanswered(_))) {
+            accepted += &format!("; later ones, up to {}, got no answer and may have been accepted", totals.last_sent);
+        }
+        if sender.can_resume() {
+            accepted += "; --resume goes on from where it stopped";
+        }
+        match outcome {
+            Ok(skipped) => report(totals, &skipped, self.start.events, warned),
+            Err(Stop::Refused(place, reason)) => {
+                bail!("{}, {place}: the hub refused it: {reason} ({accepted})", self.input.name)
             }
-            (Err(Error::PublishStopped { cause, .. }), _) => {
-                let last = lines.of(totals.published - 1);
-                bail!("{cause} ({accepted}; later ones, up to line {last}, got no answer and may have been accepted)")
+            Err(Stop::Failed(cause) | Stop::Unanswered(cause)) => bail!("{cause} ({accepted})"),
+        }
+    }
+
+    async fn send_all(
+        self: &Arc<Self>,
+        sender: &mut Sender,
+        interrupts: &Interrupts,
+        warned: &mut bool,
+    ) -> Result<Skips, Stop> {
+        let job = self.clone();
+        let mut reader = task::spawn_blocking(move || job.queue_all());
+        loop {
+            tokio::select! {
+                biased;
+                () = interrupts.first() => return Err(Stop::Failed("interrupted".into())),
+                read = &mut reader => {
+                    sender.send(self.queue.take()).await?;
+                    let read = read.map_err(anyhow::Error::from).flatten();
+                    return read.map_err(|error| Stop::Failed(format!("{error:#}")));
+                }
+                _ = tokio::time::timeout(TICK, self.queue.filled()) => sender.send(self.queue.take()).await?,
             }
-            (Err(error), _) => bail!("{error} ({accepted})"),
+            self.progress.set_message(format!("{} accepted", counted(sender.totals.accepted, "event")));
+            if !*warned && self.progress.elapsed() > WARN_AFTER {
+                *warned = self.progress.suspend(|| warn_if_unwanted(sender.totals));
+            }
         }
     }
 
     /// Blocks its thread.
-    fn queue_all(&self, parser: EventParser) -> anyhow::Result<BTreeMap<Skipped, u64>> {
-        let runtime = Handle::current();
-        let mut events = self.input.events(parser, &self.progress)?;
-        while let Some((line, event)) = events.next()? {
-            let mut lines = self.lines.blocking_lock();
-            let Some(lines) = lines.as_mut() else { break };
-            runtime.block_on(self.publisher.publish_encoded(event))?;
-            lines.push(line, self.publisher.totals().accepted);
-        }
-        Ok(events.skipped)
-    }
-
-    /// Shows progress until the publisher stops, which it may do while a pipe is silent.
-    async fn watch(&self, warned: &mut bool) -> Error {
-        loop {
-            if let Ok(Err(error)) = tokio::time::timeout(TICK, self.publisher.durable(u64::MAX)).await {
-                return error;
+    fn queue_all(&self) -> anyhow::Result<Skips> {
+        let (name, start) = (&self.input.name, self.start);
+        let changed = || {
+            anyhow!(
+                "{name} no longer begins with the {} that an earlier run published; \
+                 use the same file and flags, or leave out --resume to publish all of it",
+                counted(start.events, "event")
+            )
+        };
+        let (end, skipped) = self.input.read(&self.reading, &self.progress, |event, place, position| {
+            if position.events > start.events {
+                self.queue.push(event, place, position);
             }
-            let totals = self.publisher.totals();
-            self.progress.set_message(format!("{} accepted", counted(totals.accepted, "event")));
-            if !*warned && self.progress.elapsed() > WARN_AFTER {
-                *warned = self.progress.suspend(|| warn_if_unwanted(totals));
-            }
-        }
+            if position.events == start.events && position != start { Err(changed()) } else { Ok(()) }
+        })?;
+        ensure!(end.events >= start.events, changed());
+        ensure!(self.end.is_none_or(|checked| checked == end), "{name} was changed while it was being published");
+        Ok(skipped)
     }
 }
 
-fn report(totals: Totals, skipped: &BTreeMap<Skipped, u64>, warned: bool) -> anyhow::Result<()> {
+fn report(totals: Totals, skipped: &Skips, resumed: u64, warned: bool) -> anyhow::Result<()> {
     let mut summary = format!("published {}", counted(totals.accepted, "event"));
     if totals.routed < totals.accepted {
         let shares = [(totals.routed, "wanted"), (totals.unwanted, "unwanted"), (totals.duplicates, "already there")];
@@ -194,7 +198,9 @@ fn report(totals: Totals, skipped: &BTreeMap<Skipped, u64>, warned: bool) -> any
         let kinds: Vec<_> = skipped.iter().map(|(kind, lines)| counted(*lines, kind.noun())).collect();
         summary += &format!("; skipped {}", kinds.join(", "));
     }
-    if totals.accepted == 0 && skipped.is_empty() {
+    if resumed > 0 {
+        summary += &format!("; left out {} that the hub had from an earlier run", counted(resumed, "event"));
+    } else if totals.accepted == 0 && skipped.is_empty() {
         note("warning: the input is empty");
     }
     if !warned {

@@ -71,13 +71,17 @@ fn literal(json: Json, schema: &Schema) -> Result<Kind, String> {
                     out.push(b',');
                 }
                 write_value(borrowed(&decode(item, schema.items.as_deref())?), Numbers::Bare, &mut out);
+                json::check_growth(out.len())?;
             }
             out.push(b']');
         }
         Literal::Struct => {
-            let mut object = ObjectWriter::open(&mut out);
+            let (mut object, mut bytes) = (ObjectWriter::open(&mut out), 0);
             for (name, member) in json.object()?.members() {
-                write_value(borrowed(&decode(member, schema.field(name))?), Numbers::Bare, object.key(name));
+                let kind = decode(member, schema.field(name))?;
+                bytes += kind.encoded_len();
+                json::check_growth(bytes)?;
+                write_value(borrowed(&kind), Numbers::Bare, object.key(name));
             }
             object.close();
         }
@@ -89,7 +93,7 @@ fn literal(json: Json, schema: &Schema) -> Result<Kind, String> {
 
 fn declared_scale(schema: &Schema) -> Result<i32, String> {
     let scale = schema.parameters.as_ref().and_then(|parameters| parameters.scale.as_ref());
-    let scale = scale.and_then(|scale| scale.to_string().trim_matches('"').parse().ok());
+    let scale = scale.and_then(|scale| scale.get().trim_matches('"').parse().ok());
     scale.ok_or_else(|| "the schema gives this decimal no scale".into())
 }
 

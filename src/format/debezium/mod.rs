@@ -16,9 +16,12 @@ use self::{
     schema::{Schema, Schemas},
 };
 use super::{
-    json::{Json, Object, Record},
-    read::{Parsed, Skipped},
+    change::{Change, Record},
+    json::{Json, Object},
+    own,
+    read::{Output, Skipped},
 };
+use crate::event::KEY_FIELDS;
 
 /// The members of `source` that say where a change happened, and where it is in the database's log.
 const ATTRIBUTES: [&str; 13] = [
@@ -41,6 +44,9 @@ const ATTRIBUTES: [&str; 13] = [
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
 const UNAVAILABLE_IN_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
 
+/// What topic routing adds to a key. It is no column.
+const ROUTED_TABLE: &str = "__dbz__physicalTableIdentifier";
+
 #[derive(Default)]
 pub struct Debezium {
     schemas: Schemas,
@@ -48,20 +54,97 @@ pub struct Debezium {
 
 impl Debezium {
     pub fn recognizes(line: &Object) -> bool {
-        if line.has("operation") || line.has("publisher") {
-            return false;
-        }
         is_envelope(line) || line.has("op") || skipped(line).is_some()
     }
 
-    pub fn read(&mut self, line: &Object) -> Result<Parsed, String> {
+    /// Stricter than `recognizes`, for what may as well be anybody's record.
+    pub fn is_change(line: &Object) -> bool {
+        let is_payload = |payload: &Object| payload.has_all(&["op", "source", "ts_ms"]);
+        let payload = line.read("payload", Json::object).ok().flatten().filter(|_| is_envelope(line));
+        is_payload(payload.as_ref().unwrap_or(line))
+    }
+
+    pub fn read(&mut self, line: &Object, key: Option<&Object>, out: &mut Output) -> Result<(), String> {
+        let Some((payload, schema)) = self.open(line)? else { return out.skip(Skipped::KafkaTombstone) };
+        let Some(op) = payload.read("op", Json::text)? else {
+            return out.skip(skipped(&payload).ok_or(
+                "it has no \"op\", so it is no Debezium change event; if a transform such as ExtractNewRecordState \
+                 flattened it, take that out",
+            )?);
+        };
+        let Some(operation) = operation(&op)? else { return out.skip(Skipped::LogMessage) };
+        let source = payload.read("source", Json::object)?.unwrap_or_default();
+        let mut event = read_source(&source).map_err(|cause| format!("source: {cause}"))?;
+        event.set_operation(operation);
+        add_outer_members(&payload, &mut event)?;
+        let change = read_records(&payload, schema, event)?;
+        self.push_with_key(change, key, &source, out)
+    }
+
+    /// Debezium's CloudEvents have the members of `source` as attributes, and only the records as data.
+    pub fn read_cloud_event(
+        &mut self,
+        cloud: &Object,
+        data: Option<&Object>,
+        key: Option<&Object>,
+        out: &mut Output,
+    ) -> Result<(), String> {
+        let source = cloud.with_prefix("iodebezium");
+        let op = source.read("op", Json::text)?.unwrap_or_default();
+        let Some(operation) = operation(&op)? else { return out.skip(Skipped::LogMessage) };
+        let mut event = read_source(&source)?;
+        event.set_operation(operation);
+        event.time = event.time.or(cloud.read("time", own::time)?);
+        let opened = data.map(|data| self.open(data)).transpose()?.flatten();
+        let (payload, schema) = opened.unwrap_or_default();
+        let change = read_records(&payload, schema, event).map_err(|cause| format!("data: {cause}"))?;
+        self.push_with_key(change, key, &source, out)
+    }
+
+    /// The payload and its schema, whether or not they come in an envelope. A tombstone has neither.
+    fn open<'a>(&mut self, line: &Object<'a>) -> Result<Option<(Object<'a>, Option<&Schema>)>, String> {
         if !is_envelope(line) {
-            return read_payload(line, None);
+            return Ok(Some((line.clone(), None)));
         }
-        match line.read("payload", Json::object)? {
-            Some(payload) => read_payload(&payload, line.read("schema", |schema| self.schemas.get(schema))?),
-            None => Ok(Parsed::Skipped(Skipped::KafkaTombstone)),
+        let Some(payload) = line.read("payload", Json::object)? else { return Ok(None) };
+        Ok(Some((payload, line.read("schema", |schema| self.schemas.get(schema))?)))
+    }
+
+    fn push_with_key(
+        &mut self,
+        mut change: Change,
+        key: Option<&Object>,
+        source: &Object,
+        out: &mut Output,
+    ) -> Result<(), String> {
+        let in_key = |cause| format!("key: {cause}");
+        let Some(key) = key.filter(|_| change.event.operation() != Operation::Truncate) else {
+            return out.push(change);
+        };
+        // A table's key may be a column named `payload`.
+        let is_bare = key.read("payload", |json| Ok(json.is_object())) == Ok(Some(false));
+        let opened = if is_bare { Some((key.clone(), None)) } else { self.open(key).map_err(in_key)? };
+        let (key, schema) = opened.unwrap_or_default();
+        let record = match key.read("id", Ok)?.filter(|_| source.has("collection")) {
+            Some(id) => {
+                change.event.key_fields = vec![mongodb::KEY.into()];
+                mongodb::key(id)
+            }
+            None => {
+                let mut fields = Vec::new();
+                for (name, json) in key.members().filter(|(name, _)| *name != ROUTED_TABLE).take(KEY_FIELDS + 1) {
+                    let kind = logical::decode(json, schema.and_then(|schema| schema.field(name))).map_err(in_key)?;
+                    fields.push((name.to_owned().into(), kind.into()));
+                    change.event.key_fields.push(name.into());
+                }
+                Record::new(fields)
+            }
+        };
+        let record = record.map_err(in_key)?;
+        if change.event.operation() == Operation::Delete {
+            change.before.fill(&record);
         }
+        out.push(change)
     }
 }
 
@@ -71,7 +154,7 @@ fn is_envelope(line: &Object) -> bool {
 
 /// Each kind must show all its marks: a row that was taken for one would be lost.
 fn skipped(payload: &Object) -> Option<Skipped> {
-    let has = |keys: &[&str]| keys.iter().all(|key| payload.has(key));
+    let has = |keys: &[&str]| payload.has_all(keys);
     if has(&["ts_ms"]) && payload.members().len() == 1 {
         Some(Skipped::Heartbeat)
     } else if has(&["status", "id", "event_count", "data_collections"]) {
@@ -83,25 +166,21 @@ fn skipped(payload: &Object) -> Option<Skipped> {
     }
 }
 
-fn read_payload(payload: &Object, schema: Option<&Schema>) -> Result<Parsed, String> {
-    let Some(op) = payload.read("op", Json::text)? else {
-        return skipped(payload).map(Parsed::Skipped).ok_or_else(|| {
-            "it has no \"op\", so it is no Debezium change event; if a transform such as ExtractNewRecordState \
-             flattened it, take that out"
-                .into()
-        });
-    };
-    let operation = match &*op.to_ascii_lowercase() {
+/// A log message has none.
+fn operation(op: &str) -> Result<Option<Operation>, String> {
+    Ok(Some(match &*op.to_ascii_lowercase() {
         "c" => Operation::Create,
         "u" => Operation::Update,
         "d" => Operation::Delete,
         "r" => Operation::Load,
         "t" => Operation::Truncate,
-        "m" => return Ok(Parsed::Skipped(Skipped::LogMessage)),
-        _ => return Err(format!("op: expected c, u, d, r or t, found {}", super::quoted(&op))),
-    };
-    let mut event = payload.read("source", |source| read_source(&source.object()?))?.unwrap_or_default();
-    event.set_operation(operation);
+        "m" => return Ok(None),
+        _ => return Err(format!("op: expected c, u, d, r or t, found {}", super::quoted(op))),
+    }))
+}
+
+/// What the payload says beside `source`.
+fn add_outer_members(payload: &Object, event: &mut Event) -> Result<(), String> {
     if event.time.is_none() {
         event.time = time(payload)?;
     }
@@ -113,8 +192,7 @@ fn read_payload(payload: &Object, schema: Option<&Schema>) -> Result<Parsed, Str
             origin.transaction = id;
         }
     }
-    read_records(payload, schema, &mut event)?;
-    Ok(Parsed::Event(event))
+    Ok(())
 }
 
 fn read_source(source: &Object) -> Result<Event, String> {
@@ -148,7 +226,7 @@ fn time(object: &Object) -> Result<Option<Timestamp>, String> {
     Ok(None)
 }
 
-fn read_records(payload: &Object, schema: Option<&Schema>, event: &mut Event) -> Result<(), String> {
+fn read_records<'a>(payload: &Object<'a>, schema: Option<&Schema>, mut event: Event) -> Result<Change<'a>, String> {
     let mut documents = false;
     let mut read = |side| {
         payload.read(side, |json| {
@@ -168,19 +246,18 @@ fn read_records(payload: &Object, schema: Option<&Schema>, event: &mut Event) ->
             "it has no \"after\", which only a delete or a truncate may lack".into()
         });
     }
-    (event.before, event.after) = (before.unwrap_or_default(), after.unwrap_or_default());
-    if documents && (event.before.contains_key(mongodb::KEY) || event.after.contains_key(mongodb::KEY)) {
+    let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
+    if documents && (before.has(mongodb::KEY) || after.has(mongodb::KEY)) {
         event.key_fields = vec![mongodb::KEY.into()];
     }
-    Ok(())
+    Ok(Change { event, before, after })
 }
 
-fn row(json: Json, schema: Option<&Schema>) -> Result<Record, String> {
-    json.record(|name, field| {
-        if is_unavailable(field) {
-            return Ok(None);
-        }
-        logical::decode(field, schema.and_then(|schema| schema.field(name))).map(Some)
+fn row<'a>(json: Json<'a>, schema: Option<&Schema>) -> Result<Record<'a>, String> {
+    json.record(|name, json| match schema.and_then(|schema| schema.field(name)) {
+        _ if is_unavailable(json) => Ok(None),
+        None => json.field().map(Some),
+        schema => logical::decode(json, schema).map(|kind| Some(kind.into())),
     })
 }
 
@@ -189,7 +266,7 @@ fn is_unavailable(json: Json) -> bool {
     let is_placeholder = |json: Json| {
         json.is_text() && json.text().is_ok_and(|text| text == UNAVAILABLE || text == UNAVAILABLE_IN_BASE64)
     };
-    if json.raw().len() > 256 {
+    if !(UNAVAILABLE.len()..=256).contains(&json.raw().len()) {
         false
     } else if json.is_array() {
         let items: Vec<_> = json.array().into_iter().flatten().collect();

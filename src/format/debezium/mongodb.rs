@@ -3,14 +3,25 @@
 use changehub::proto::value::Kind;
 
 use super::logical::{MILLIS, since_epoch};
-use crate::format::json::{self, Json, Record};
+use crate::format::{
+    change::Record,
+    json::{self, Json},
+};
 
 pub const KEY: &str = "_id";
 
 /// Nested documents and arrays stay as they were written.
-pub fn document(text: &str) -> Result<Record, String> {
+pub fn document(text: &str) -> Result<Record<'static>, String> {
     let document = Json::parse(text).map_err(|_| "expected an object, or a MongoDB document as JSON text")?;
-    document.record(|_, field| unwrapped(field).map_or_else(|| field.value(), Ok).map(Some))
+    let read = |_: &str, json| unwrapped(json).map_or_else(|| json.value(), Ok).map(|kind| Some(kind.into()));
+    document.record(read).map(Record::into_owned)
+}
+
+/// From the `id` of a message's key, which is the document's `_id` as JSON text.
+pub fn key(id: Json) -> Result<Record<'static>, String> {
+    let text = id.label()?;
+    let id = Json::parse(&text).unwrap_or(id);
+    Record::new(vec![(KEY.into(), unwrapped(id).map_or_else(|| id.value(), Ok)?.into())])
 }
 
 /// The value inside a wrapper such as `{"$oid": ...}`, when the hub has a kind that holds all of it.

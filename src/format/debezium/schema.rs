@@ -1,8 +1,12 @@
 //! Kafka Connect's schemas, as far as they say how to read a value.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
-use serde::Deserialize;
+use serde::{
+    Deserialize,
+    de::{SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
 
 use crate::{
     format::{
@@ -13,7 +17,8 @@ use crate::{
 };
 
 /// How much schema text is remembered.
-const CACHE_BYTES: usize = 16 * MIB;
+const CACHE_BYTES: usize = 4 * MIB;
+const SCHEMA_BYTES: usize = 2 * MIB;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -61,12 +66,33 @@ impl TryFrom<String> for Literal {
 
 #[derive(Deserialize)]
 pub struct Parameters {
-    pub scale: Option<serde_json::Value>,
+    pub scale: Option<Box<RawValue>>,
 }
 
 fn by_name<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<HashMap<String, Schema>, D::Error> {
-    let fields = Option::<Vec<Schema>>::deserialize(deserializer)?.unwrap_or_default();
-    Ok(fields.into_iter().map(|schema| (schema.field.clone(), schema)).collect())
+    struct Fields;
+
+    impl<'de> Visitor<'de> for Fields {
+        type Value = HashMap<String, Schema>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an array of fields")
+        }
+
+        fn visit_unit<E>(self) -> Result<Self::Value, E> {
+            Ok(HashMap::new())
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+            let mut fields = HashMap::new();
+            while let Some(schema) = items.next_element::<Schema>()? {
+                fields.insert(schema.field.clone(), schema);
+            }
+            Ok(fields)
+        }
+    }
+
+    deserializer.deserialize_any(Fields)
 }
 
 impl Schema {
@@ -86,6 +112,9 @@ impl Schemas {
     pub fn get(&mut self, json: Json) -> Result<&Schema, String> {
         let text = json.raw();
         if !self.by_text.contains_key(text) {
+            if text.len() > SCHEMA_BYTES {
+                return Err(format!("it is over the limit of {} MiB; capture fewer columns", SCHEMA_BYTES / MIB));
+            }
             let schema = serde_json::from_str(text).map_err(|error| json::cause(&error))?;
             if self.bytes > CACHE_BYTES {
                 *self = Self::default();

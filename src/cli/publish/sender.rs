@@ -1,0 +1,203 @@
+//! Sends events one request at a time, each exactly once, and moves the file's cursor in the same commit.
+
+use std::{error::Error as _, time::Duration};
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use changehub::{
+    Client, Error,
+    proto::{CursorMove, GetCursorRequest, PublishResponse},
+};
+use indicatif::ProgressBar;
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Request, Response, Status, client::Grpc, codegen::http::uri::PathAndQuery};
+use tonic_prost::ProstCodec;
+
+use super::{
+    cursor::{Cursor, Position},
+    queue::{Batch, Queued},
+};
+use crate::{cli::output::note, format::Place};
+
+const PATH: &str = "/changehub.v1.HubService/Publish";
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// A `PublishRequest` whose events are encoded already.
+#[derive(Clone, prost::Message)]
+struct EncodedRequest {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    events: Vec<Bytes>,
+    #[prost(string, tag = "2")]
+    producer_id: String,
+    #[prost(uint64, tag = "3")]
+    producer_sequence: u64,
+    #[prost(message, optional, tag = "4")]
+    cursor: Option<CursorMove>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub accepted: u64,
+    pub routed: u64,
+    pub unwanted: u64,
+    pub duplicates: u64,
+    pub last_accepted: Place,
+    pub last_sent: Place,
+}
+
+pub enum Stop {
+    /// The hub refused this event, and has all before it.
+    Refused(Place, String),
+    /// The last request may or may not have been accepted.
+    Unanswered(String),
+    Failed(String),
+}
+
+pub struct Sender {
+    client: Client,
+    progress: ProgressBar,
+    producer: String,
+    /// How many of the producer's requests were answered.
+    answered: u64,
+    /// Lowered when a limit cannot take a whole request.
+    request_events: usize,
+    cursor: Option<Cursor>,
+    pub totals: Totals,
+}
+
+impl Sender {
+    pub fn new(client: Client, progress: ProgressBar) -> Self {
+        let (producer, totals) = (new_producer(), Totals::default());
+        Self { client, progress, producer, answered: 0, request_events: usize::MAX, cursor: None, totals }
+    }
+
+    /// Reads the cursor, moves it from now on, and returns where to begin.
+    pub async fn follow(&mut self, mut cursor: Cursor) -> anyhow::Result<Position> {
+        let request = GetCursorRequest { name: cursor.name.clone() };
+        match self.persist(async || self.client.hub().get_cursor(request.clone()).await).await {
+            Ok(Ok(response)) => cursor.stands_at = response.position,
+            Ok(Err(_)) if !cursor.resumes => return Ok(Position::default()),
+            Ok(Err(status)) => return Err(Error::from(status).into()),
+            Err(cause) => bail!(cause),
+        }
+        let start = cursor.start().context("something else has moved the file's cursor; leave out --resume")?;
+        self.cursor = Some(cursor);
+        Ok(start)
+    }
+
+    pub fn can_resume(&self) -> bool {
+        self.cursor.is_some() && self.totals.last_sent.line > 0
+    }
+
+    pub async fn send(&mut self, batch: Batch) -> Result<(), Stop> {
+        let (bytes, mut rest, mut refusal) = (Bytes::from(batch.bytes), &batch.events[..], None);
+        while !rest.is_empty() {
+            let events = &rest[..rest.len().min(self.request_events)];
+            let Err(status) = self.request(&bytes, events).await? else {
+                rest = &rest[events.len()..];
+                continue;
+            };
+            let answered = std::mem::take(&mut self.answered);
+            // Under the old number, the refused request may still be on its way over a lost connection.
+            self.producer = new_producer();
+            let is_about_size = matches!(status.code(), Code::OutOfRange | Code::ResourceExhausted);
+            if let Some(index) = blamed_event(&status).filter(|&index| index < events.len()) {
+                // The events before it go again, so that what is accepted does not depend on how they were batched.
+                let reason = status.message().strip_prefix(&format!("event {index}: ")).unwrap_or(status.message());
+                refusal = Some(Stop::Refused(events[index].place, reason.into()));
+                rest = &rest[..index];
+            } else if self.cursor.is_some()
+                && (status.code() == Code::Aborted || status.message().contains(" cursors;"))
+            {
+                self.lose_cursor(status)?;
+            } else if is_about_size && events.len() > 1 {
+                self.request_events = events.len().div_ceil(2);
+            } else if answered == 0 || !status.metadata().contains_key("changehub-expected-sequence") {
+                return Err(Stop::Failed(Error::from(status).to_string()));
+            }
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    /// Another run has moved it, or the hub has no room for it. Only `--resume` cannot do without.
+    fn lose_cursor(&mut self, status: Status) -> Result<(), Stop> {
+        match self.cursor.take().is_some_and(|cursor| cursor.resumes) {
+            false => Ok(()),
+            true if status.code() == Code::Aborted => {
+                Err(Stop::Failed("another run is publishing this file; let it finish".into()))
+            }
+            true => Err(Stop::Failed(status.message().into())),
+        }
+    }
+
+    /// The inner error is the hub's refusal.
+    async fn request(&mut self, bytes: &Bytes, events: &[Queued]) -> Result<Result<(), Status>, Stop> {
+        let last = &events[events.len() - 1];
+        let request = EncodedRequest {
+            events: events.iter().map(|event| bytes.slice(event.bytes.clone())).collect(),
+            producer_id: self.producer.clone(),
+            producer_sequence: self.answered + 1,
+            cursor: self.cursor.as_ref().map(|cursor| cursor.move_to(last.position)),
+        };
+        self.totals.last_sent = last.place;
+        let call = async || {
+            let mut grpc = Grpc::new(self.client.transport());
+            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+            grpc.unary(Request::new(request.clone()), PathAndQuery::from_static(PATH), ProstCodec::default()).await
+        };
+        let answer = self.persist(call).await.map_err(Stop::Unanswered)?;
+        Ok(answer.map(|response: PublishResponse| {
+            self.answered += 1;
+            if let Some((cursor, moved)) = self.cursor.as_mut().zip(request.cursor) {
+                cursor.stands_at = moved.to;
+            }
+            let totals = &mut self.totals;
+            totals.accepted += events.len() as u64;
+            totals.routed += u64::from(response.routed);
+            totals.unwanted += u64::from(response.unwanted);
+            totals.duplicates += u64::from(response.duplicates);
+            totals.last_accepted = last.place;
+        }))
+    }
+
+    /// Calls until the hub answers or refuses for good. The outer error says why it gave up.
+    async fn persist<T>(&self, call: impl AsyncFn() -> tonic::Result<Response<T>>) -> Result<tonic::Result<T>, String> {
+        let (mut cause, mut pause) = (None, FIRST_PAUSE);
+        let attempts = async {
+            loop {
+                match call().await {
+                    Err(status) if may_pass(&status) => {
+                        let error = Error::from(status).to_string();
+                        if cause.replace(error.clone()).is_none() {
+                            self.progress.suspend(|| note(format_args!("warning: {error}; trying again")));
+                        }
+                    }
+                    answer => return answer.map(Response::into_inner),
+                }
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+        };
+        let answer = timeout(GIVE_UP_AFTER, attempts).await;
+        let cause = cause.as_deref().unwrap_or("the hub does not answer");
+        answer.map_err(|_| format!("gave up after {GIVE_UP_AFTER:?} without progress: {cause}"))
+    }
+}
+
+fn new_producer() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// Only a status that the transport made has a source.
+fn may_pass(status: &Status) -> bool {
+    use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
+    matches!(status.code(), Unavailable | Cancelled | DeadlineExceeded | Internal | Unknown)
+        || status.source().is_some()
+        || status.metadata().contains_key("changehub-retry")
+}
+
+fn blamed_event(status: &Status) -> Option<usize> {
+    status.metadata().get("changehub-event-index")?.to_str().ok()?.parse().ok()
+}

@@ -1,0 +1,109 @@
+//! A file, pipe or request body as checked events.
+
+use std::{fmt, io::Read};
+
+use encoding_rs::Encoding;
+
+use super::{
+    csv::{self, Table},
+    messages::{Messages, Place, looks_like_json},
+    read::{Format, Output, Overrides, Parser, Skips},
+    source::{BYTE_ORDER_MARK, Source, is_line_end},
+    utf8::decoded,
+};
+use crate::event::{Invalid, Skimmed};
+
+/// What the caller says about the input.
+#[derive(Clone, Default)]
+pub struct Reading {
+    pub format: Format,
+    pub encoding: Option<&'static Encoding>,
+    pub overrides: Overrides,
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub place: Place,
+    pub invalid: Invalid,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.invalid)
+    }
+}
+
+enum Layout<'a> {
+    Json(Messages<'a>, Parser),
+    Csv(Table<'a>),
+}
+
+pub struct Events<'a> {
+    layout: Layout<'a>,
+    place: Place,
+    output: Output,
+    /// How many of the output's events were handed on.
+    taken: usize,
+}
+
+impl<'a> Events<'a> {
+    /// Reads as much as it takes to tell the format.
+    pub fn open(input: impl Read + 'a, reading: &Reading) -> Result<Self, Fault> {
+        let (mut place, mut output) = (Place { line: 1, item: 0 }, Output::new(reading.overrides.clone()));
+        match Layout::of(input, reading, &mut place, &mut output) {
+            Ok(layout) => Ok(Self { layout, place, output, taken: 0 }),
+            Err(cause) => Err(Fault { place, invalid: Invalid::new(cause) }),
+        }
+    }
+
+    /// The next event in protobuf's encoding. A message with a bad row gives none of its rows.
+    pub fn next(&mut self) -> Result<Option<(Place, &[u8])>, Fault> {
+        while self.output.event(self.taken).is_none() {
+            if !self.read_message().map_err(|invalid| Fault { place: self.place, invalid })? {
+                return Ok(None);
+            }
+        }
+        self.taken += 1;
+        Ok(self.output.event(self.taken - 1).map(|event| (self.place, event)))
+    }
+
+    pub fn into_skipped(self) -> Skips {
+        self.output.skipped
+    }
+
+    fn read_message(&mut self) -> Result<bool, Invalid> {
+        let (place, output) = (&mut self.place, &mut self.output);
+        output.clear();
+        self.taken = 0;
+        let found = match &mut self.layout {
+            Layout::Json(messages, parser) => messages
+                .next(place)
+                .and_then(|message| message.map_or(Ok(false), |message| parser.parse(message, output).map(|()| true))),
+            Layout::Csv(table) => table.read_row(place, output),
+        };
+        let found = found.map_err(Invalid::new)?;
+        (0..).map_while(|index| output.event(index)).try_for_each(|event| Skimmed::read(event).map(drop))?;
+        Ok(found)
+    }
+}
+
+impl<'a> Layout<'a> {
+    fn of(input: impl Read + 'a, reading: &Reading, place: &mut Place, output: &mut Output) -> Result<Self, String> {
+        let text = decoded(input, reading.encoding).map_err(|error| format!("cannot read it: {error}"))?;
+        let mut source = Source::new(text);
+        while source.skip_word(BYTE_ORDER_MARK)? {}
+        let is_csv = match reading.format {
+            Format::Auto => {
+                let has_a_line = |start: &[u8]| start.trim_ascii_start().iter().any(|&byte| is_line_end(byte));
+                let may_be_csv = reading.overrides.publisher.is_some() && reading.overrides.name.is_some();
+                !looks_like_json(source.preview(has_a_line)?)
+                    && !(may_be_csv && looks_like_json(source.preview(csv::shows_the_layout)?))
+            }
+            format => format == Format::Csv,
+        };
+        if is_csv {
+            return Table::open(source, place, output).map(Self::Csv);
+        }
+        Ok(Self::Json(Messages::new(source), Parser::new(reading.format)))
+    }
+}
