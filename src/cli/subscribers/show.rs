@@ -89,7 +89,7 @@ fn setting_rows(subscriber: &Subscriber) -> Rows {
     let size = |bytes: u64| (bytes != 0).then(|| show_size(bytes));
     let yes = |set: bool| set.then(|| "yes".to_owned());
     vec![
-        ("description", text(&subscriber.description)),
+        ("description", text(&subscriber.description)), ("company", text(&subscriber.company)), ("division", text(&subscriber.division)),
         ("ordering", text(ordering(subscriber.ordering))),
         ("priority-cutoff", number(subscriber.priority_cutoff.into())),
         ("max-rate", number(subscriber.max_rate.into())),
@@ -115,6 +115,10 @@ fn setting_rows(subscriber: &Subscriber) -> Rows {
 }
 
 fn status_rows(status: &SubscriberStatus) -> Rows {
+    if status.ledger.is_none() {
+        let counts = text("not shown, since the subscriber reaches beyond the token's company or division");
+        return vec![("", Some(String::new())), ("problem", text(&status.problem)), ("counts", counts)];
+    }
     let oldest = status.oldest_accept_time.map(|time| format!("{} ({} ago)", show_time(time), show_age(time)));
     vec![
         ("", Some(String::new())),
@@ -191,6 +195,8 @@ fn to_json(subscriber: &Subscriber) -> Value {
         "name": subscriber.name,
         "subscriptions": subscriber.subscriptions.iter().map(subscription).collect::<Value>(),
         "description": subscriber.description,
+        "company": subscriber.company,
+        "division": subscriber.division,
         "ordering": ordering(subscriber.ordering),
         "retry": {
             "max_attempts": retry.max_attempts,
