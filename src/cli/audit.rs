@@ -31,7 +31,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut table = Table::new(&["TIME", "WHO", "FROM", "ACTION", "SUBJECT", "OUTCOME", "RESULT"]);
     loop {
         let page = access.list_audit_records(request.clone()).await?.into_inner();
-        (request.page_size, request.page_token) = (request.page_size.saturating_sub(page.records.len() as u32), page.next_page_token);
+        (request.page_size, request.page_token) =
+            (request.page_size.saturating_sub(page.records.len() as u32), page.next_page_token);
         for AuditRecord { time, caller, address, action, subject, detail, outcome, result } in page.records {
             if args.json {
                 print(json_text(&json!({
@@ -46,7 +47,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 })))?;
             } else {
                 let who = if caller.is_empty() { "-".into() } else { caller };
-                table.row([time.map(show_time).unwrap_or_default(), who, address, action, subject, outcome, shorten(&result, 100)]);
+                table.row([
+                    time.map(show_time).unwrap_or_default(),
+                    who,
+                    address,
+                    action,
+                    subject,
+                    outcome,
+                    shorten(&result, 100),
+                ]);
             }
         }
         if request.page_token.is_empty() || request.page_size == 0 {

@@ -59,7 +59,7 @@ struct Put {
     /// The fields whose values make the ordering key, such as the order number
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',', value_parser = |name: &str| not_blank(name.trim()))]
     ordering_key: Vec<String>,
-    /// The field that holds the record's company, such as MMCONO
+    /// The field that holds the record's company, such as MMCONO, or - for none [default: as a wider spec says]
     #[arg(long, value_name = "FIELD", value_parser = |name: &str| not_blank(name.trim()))]
     company_field: Option<String>,
     /// The field that holds its division

@@ -1,6 +1,8 @@
 //! `changehub tenants`
 
-use changehub::proto::{ListTenantsRequest, PutTenantRequest, Quotas, Tenant, access_service_client::AccessServiceClient};
+use changehub::proto::{
+    ListTenantsRequest, PutTenantRequest, Quotas, Tenant, access_service_client::AccessServiceClient,
+};
 use serde_json::json;
 
 use super::{

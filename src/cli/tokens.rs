@@ -82,44 +82,56 @@ struct Create {
 }
 
 impl Create {
-    fn into_token(self, tenant: String) -> Result<Token, WrongCall> {
+    fn into_token(self, tenant: String) -> Token {
         let trimmed = |names: Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
         let Self { view, admin, operator, .. } = self;
-        let too_far = || WrongCall("--expires is too far off; leave it out for a token that lasts".into());
-        let expires = self.expires.map(|time| SystemTime::now().checked_add(time).ok_or_else(too_far));
-        Ok(Token {
+        Token {
             name: self.name,
             tenant,
-            roles: Some(Roles { publish: trimmed(self.publish), consume: trimmed(self.consume), view, admin, operator }),
+            roles: Some(Roles {
+                publish: trimmed(self.publish),
+                consume: trimmed(self.consume),
+                view,
+                admin,
+                operator,
+            }),
             company: self.company.unwrap_or_default(),
             division: self.division.unwrap_or_default(),
-            expire_time: expires.transpose()?.map(Into::into),
+            expire_time: self.expires.map(|time| (SystemTime::now() + time).into()),
             ..Token::default()
-        })
+        }
     }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (tenant, file) = (args.tenant.unwrap_or_default(), args.data.as_deref().map(AccessFile::new));
     if let Some(data) = args.data.as_ref().filter(|data| !data.is_dir() && !matches!(args.action, Action::Create(_))) {
-        return Err(WrongCall(format!("there is no folder {}; give --data the hub's data folder", data.display())).into());
+        return Err(
+            WrongCall(format!("there is no folder {}; give --data the hub's data folder", data.display())).into()
+        );
     }
     let hub = async || anyhow::Ok(AccessServiceClient::new(args.connection.client().await?.transport()));
     match args.action {
         Action::Create(create) => {
-            let token = create.into_token(tenant)?;
+            let token = create.into_token(tenant);
             let CreateTokenResponse { token, secret } = match &file {
                 None => hub().await?.create_token(CreateTokenRequest { token: Some(token) }).await?.into_inner(),
                 Some(file) => {
                     let (tenant, name, detail) = (token.tenant.clone(), token.name.clone(), without_defaults(&token));
-                    change_in_folder(file, ["CreateToken", &tenant, &name, &detail], |registry, by| registry.create_token(token, by))?
+                    change_in_folder(file, ["CreateToken", &tenant, &name, &detail], |registry, by| {
+                        registry.create_token(token, by)
+                    })?
                 }
             };
             let token = token.unwrap_or_default();
             let (name, tenant, roles) = (&token.name, &token.tenant, roles(&token).join(" "));
             // A reader that has gone must not pass for success, as it does elsewhere.
-            print(secret).map_err(|error| anyhow::anyhow!("cannot print the secret ({error}); revoke {name}, and create it again"))?;
-            note(format_args!("created the token {name} of the tenant {tenant}, with the roles {roles}; it is not shown again"));
+            print(secret).map_err(|error| {
+                anyhow::anyhow!("cannot print the secret ({error}); revoke {name}, and create it again")
+            })?;
+            note(format_args!(
+                "created the token {name} of the tenant {tenant}, with the roles {roles}; it is not shown again"
+            ));
         }
         Action::List { json } => {
             let tokens = match &file {
@@ -194,8 +206,10 @@ fn print_table(tokens: &[Token]) -> std::io::Result<()> {
     }
     let mut table = Table::new(&["NAME", "ROLES", "COMPANY", "DIVISION", "EXPIRES", "CREATED", "BY"]);
     for token in tokens {
-        let [expires, created] = [token.expire_time, token.create_time].map(|time| time.map(show_time).unwrap_or_default());
-        let cells = [&token.name, &roles(token).join(" "), &token.company, &token.division, &expires, &created, &token.creator];
+        let [expires, created] =
+            [token.expire_time, token.create_time].map(|time| time.map(show_time).unwrap_or_default());
+        let cells =
+            [&token.name, &roles(token).join(" "), &token.company, &token.division, &expires, &created, &token.creator];
         table.row(cells.map(|cell| if cell.is_empty() { "-" } else { cell }));
     }
     table.print()

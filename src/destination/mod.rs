@@ -35,6 +35,7 @@ use self::{
     setup::Setup,
 };
 pub use self::{
+    file::TENANTS_FOLDER,
     network::{HostRule, Network},
     worker::{Load, Worker},
 };

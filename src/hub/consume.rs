@@ -321,8 +321,11 @@ impl Tenant {
     /// Carries out the failure action PAUSE_ALL.
     pub(super) fn pause_all_if_asked(&mut self, number: u64) {
         let Some(subscriber) = self.subscribers.get_mut(&number) else { return };
-        let Some(why) = subscriber.journal.take_pause_all() else { return };
-        let why = format!("the subscriber {} paused all when {why}", subscriber.settings.name);
+        if subscriber.journal.take_pause_all().is_none() {
+            return;
+        }
+        // The failure's own text may quote an event that the others' readers must not see.
+        let why = format!("the subscriber {} paused all when an event failed", subscriber.settings.name);
         for other in self.subscribers.values_mut().filter(|other| !other.selection.has_notices()) {
             other.journal.pause(&why);
         }

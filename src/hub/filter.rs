@@ -21,6 +21,7 @@ pub struct Filter {
     accepted_nanos: Option<Range<i128>>,
     failure: String,
     caller: Scope,
+    own_only: bool,
     projection: Option<Projection>,
 }
 
@@ -59,6 +60,7 @@ impl Filter {
             accepted_nanos: (filter.since.is_some() || filter.until.is_some()).then_some(times),
             failure: filter.failure.clone(),
             caller: Scope::default(),
+            own_only: false,
             projection: None,
         })
     }
@@ -66,6 +68,11 @@ impl Filter {
     /// It then picks only what the caller sees, and its condition reads only what the subscriber's projection shows.
     pub fn seen_by(self, caller: Scope, projection: Option<Projection>) -> Self {
         Self { caller, projection: projection.filter(trims), ..self }
+    }
+
+    /// It then leaves out the events that the caller shares with other companies or divisions.
+    pub fn own_only(self) -> Self {
+        Self { own_only: true, ..self }
     }
 
     /// The first entry from `from` on that has the right state and may have the right offset.
@@ -90,7 +97,7 @@ impl Filter {
         }
         let event = events.get(found.sequence())?;
         Ok(self.accepted_nanos.as_ref().is_none_or(|times| times.contains(&event.accepted_nanos.into()))
-            && self.caller.sees_stored(&event.body)
+            && if self.own_only { self.caller.owns_stored(&event.body) } else { self.caller.sees_stored(&event.body) }
             && self.selection.as_ref().is_none_or(|selection| match &self.projection {
                 None => selection.selects(&event.body),
                 projection => selection.selects(&shaped(event.body.clone(), found.view(), projection.as_ref())),

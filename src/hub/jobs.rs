@@ -169,8 +169,12 @@ impl Hub {
     }
 
     fn filter_of(&self, job: &Job) -> Result<Filter, Status> {
-        let projection = self.lock().subscribers.get(&job.subscriber).and_then(|each| each.settings.projection.clone());
-        Ok(Filter::new(&job.filter)?.seen_by(Scope::new(&job.company, &job.division), projection))
+        let (filter, caller) = (Filter::new(&job.filter)?, Scope::new(&job.company, &job.division));
+        // Its owner could lift the projection anyway.
+        Ok(match self.lock().subscribers.get(&job.subscriber).filter(|each| !caller.covers(each.scope())) {
+            Some(wider) => filter.seen_by(caller, wider.settings.projection.clone()).own_only(),
+            None => filter.seen_by(caller, None),
+        })
     }
 
     /// Checks the job and logs it.

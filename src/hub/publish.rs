@@ -138,10 +138,14 @@ impl Hub {
         waiting.add(bytes)?;
         self.quota.pace(publication.events.len()).await?;
         let room = self.store.room(bytes).await;
-        match bytes > HEAVY_BYTES {
+        let outcome = match bytes > HEAVY_BYTES {
             true => tokio::task::block_in_place(|| self.admit(&request, Some(room))),
             false => self.admit(&request, Some(room)),
+        };
+        if outcome.is_err() {
+            self.quota.refund(publication.events.len());
         }
+        outcome
     }
 
     pub async fn answer(&self, accepted: Accepted) -> PublishResponse {

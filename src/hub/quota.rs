@@ -85,6 +85,13 @@ impl Quota {
         }
     }
 
+    /// Gives back what `pace` took for a request that brought nothing, less one event for the trouble.
+    pub(super) fn refund(&self, events: usize) {
+        let mut allowance = self.allowance.locked();
+        let time = Duration::from_secs(events.saturating_sub(1) as u64) / allowance.quotas.events_per_second.max(1);
+        allowance.caught_up = allowance.caught_up.and_then(|caught_up| caught_up.checked_sub(time));
+    }
+
     /// Waits until the rate allows another request. A large one passes whole, and those after it wait the longer.
     pub(super) async fn pace(&self, events: usize) -> Result<(), Status> {
         let turn = {

@@ -1,6 +1,6 @@
 //! Which subscribers a caller that is narrowed to a company may read, and which it may take from or change.
 
-use changehub::proto::{self, FailureAction};
+use changehub::proto::{self, FailureAction, OverflowAction};
 use tonic::Status;
 
 use super::{
@@ -51,6 +51,11 @@ pub fn check_settings(settings: &proto::Subscriber, caller: &Scope) -> Result<()
     if caller.is_narrowed() && settings.retry.unwrap_or_default().on_failure() == FailureAction::PauseAll {
         return Err(Status::permission_denied(format!(
             "the failure action PAUSE_ALL would pause subscribers outside {caller}, which the token is narrowed to; use PAUSE"
+        )));
+    }
+    if caller.is_narrowed() && settings.limits.unwrap_or_default().on_overflow() == OverflowAction::Refuse {
+        return Err(Status::permission_denied(format!(
+            "the overflow action REFUSE would stop publishers outside {caller}, which the token is narrowed to; choose another"
         )));
     }
     Ok(())

@@ -15,6 +15,7 @@ use super::{
     audience::{Audience, RuleId},
     index::PatternIndex,
     pattern::FullName,
+    scope::NO_COMPANY,
     shares::Shares,
     spec::Spec,
 };
@@ -40,6 +41,8 @@ pub struct Router {
 struct Plan {
     audience: Arc<Audience>,
     spec: Option<usize>,
+    /// The best spec that names a company field. A closer one that is about something else must not undo it.
+    scoping: Option<usize>,
 }
 
 #[derive(Default)]
@@ -79,17 +82,23 @@ impl Router {
             let forbidden = |cause| Refusal { index, code: Code::PermissionDenied, cause };
             let event = if source.is_hub { Skimmed::read_allowing_notices(bytes) } else { Skimmed::read(bytes) };
             let event = event.map_err(refusal(index))?;
-            let (name, spec, place) = match met.entry((event.publisher, event.name)) {
+            let (name, spec, scoping, place) = match met.entry((event.publisher, event.name)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(unknown) => {
                     source.check_publisher(event.publisher).map_err(forbidden)?;
                     let plan = self.plan(&event);
-                    let spec = plan.spec.map_or(&self.no_spec, |spec| &self.specs[spec]);
-                    *unknown.insert((name_hash(event.publisher, event.name), spec, shares.place(&plan.audience)))
+                    let [spec, scoping] =
+                        [plan.spec, plan.scoping].map(|spec| spec.map_or(&self.no_spec, |spec| &self.specs[spec]));
+                    *unknown.insert((
+                        name_hash(event.publisher, event.name),
+                        spec,
+                        scoping,
+                        shares.place(&plan.audience),
+                    ))
                 }
             };
             let mut added = Vec::new();
-            source.scope.place(&event, &spec.settings, &mut added).map_err(forbidden)?;
+            source.scope.place(&event, &scoping.settings, &mut added).map_err(forbidden)?;
             let is_placed = !added.is_empty();
             let mut complete = spec.complete(&event, bytes, name, added).map_err(refusal(index))?;
             let priority = [event.priority, spec.priority].into_iter().find(|&priority| priority != 0);
@@ -120,11 +129,18 @@ impl Router {
         }
 
         let (rules, specs) = self.indexes.get_or_init(|| self.build_indexes());
-        let spec = specs.values(&specs.matching(&name)).copied().max_by_key(|&spec| self.specs[spec].rank());
+        let mut fitting: Vec<_> = specs.values(&specs.matching(&name)).copied().collect();
+        fitting.sort_by_key(|&spec| self.specs[spec].rank());
+        let company_field = |spec: &usize| self.specs[*spec].settings.company_field.as_str();
+        let scoping = fitting
+            .iter()
+            .copied()
+            .rfind(|spec| !company_field(spec).is_empty())
+            .filter(|spec| company_field(spec) != NO_COMPANY);
         let patterns = rules.matching(&name);
         let known = read_memo().audiences.get(&patterns).cloned();
         let gather = || Arc::new(Audience::gather(rules.values(&patterns).copied().collect(), &self.targets));
-        let plan = Plan { audience: known.unwrap_or_else(gather), spec };
+        let plan = Plan { audience: known.unwrap_or_else(gather), spec: fitting.pop(), scoping };
 
         let mut memo = self.memo.write().unwrap_or_else(PoisonError::into_inner);
         if memo.plans.len() >= MEMO_NAMES || memo.subscriptions >= MEMO_SUBSCRIPTIONS {

@@ -9,6 +9,8 @@ use crate::event::{Quoted, Side, Skimmed, ValueRef, put_attribute, put_company, 
 
 /// The attribute of an event that lacks a field which its spec names. Its value is that field's name.
 pub const UNSCOPED: &str = "changehub.unscoped";
+/// As a spec's company field, it says that these events are everybody's, whatever a wider spec says.
+pub const NO_COMPANY: &str = "-";
 const PART_BYTES: usize = 64;
 
 /// The part of a tenant that a token or a subscriber is narrowed to. The default is the whole tenant.
@@ -85,6 +87,12 @@ impl Scope {
         !self.is_narrowed() || Skimmed::read_allowing_notices(event).is_ok_and(|event| self.sees(&event))
     }
 
+    /// Whether an accepted event is its own, and not merely one that it shares with others.
+    pub fn owns_stored(&self, event: &[u8]) -> bool {
+        Skimmed::read_allowing_notices(event)
+            .is_ok_and(|event| self.sees(&event) && self.holds(event.company, event.division))
+    }
+
     /// Appends what the event gains from its spec's fields and from this scope, which is its publisher's. The error says
     /// why this publisher may not send it.
     pub(super) fn place(&self, event: &Skimmed, spec: &EventSpec, added: &mut Vec<u8>) -> Result<(), String> {
@@ -109,7 +117,7 @@ impl Scope {
         let mut lacking = None;
         // A blank division is the whole company's, but a blank company would be everybody's.
         for (part, may_be_blank) in [(company, false), (division, true)] {
-            let values = part.values(event).filter(|[_, new]| may_be_blank || !new.is_empty());
+            let values = part.values(event);
             let claims = values.iter().flatten().map(|value| value.as_bytes());
             let mut claims = claims.chain(Some(part.stated).filter(|stated| !stated.is_empty()));
             if !part.allowed.is_empty() && claims.any(|claim| claim != part.allowed.as_bytes()) {
@@ -117,7 +125,11 @@ impl Scope {
                     "it is outside {self}, which the token is narrowed to; publish it with another token"
                 ));
             }
-            let value = values.as_ref().map(|[_, new]| &**new).or(Some(part.allowed).filter(|own| !own.is_empty()));
+            let value = values
+                .as_ref()
+                .map(|[_, new]| &**new)
+                .filter(|new| may_be_blank || !new.is_empty())
+                .or(Some(part.allowed).filter(|own| !own.is_empty()));
             match value {
                 _ if !part.stated.is_empty() => {}
                 Some("") => {}

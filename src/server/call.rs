@@ -38,7 +38,9 @@ pub struct Call {
 impl Call {
     /// It has a valid token, or needs none. What the token may do is still to be checked.
     pub fn of(extensions: &Extensions) -> Result<Self, Status> {
-        Admission::of(extensions).call.clone()
+        let call = Admission::of(extensions).call.clone()?;
+        // A request may have been long in arriving.
+        call.grant.check_in_force().map(|()| call)
     }
 
     pub fn with<T>(request: tonic::Request<T>) -> Result<(Self, T), Status> {
@@ -55,7 +57,6 @@ impl Call {
 
     /// Gives the request its place in the log.
     pub async fn accept(&self, publication: Publication) -> Result<Accepted, Status> {
-        // A request may have been long in arriving.
         self.grant.check_in_force()?;
         self.grant.may_publish()?;
         self.hub.accept(publication, &self.grant.source).await

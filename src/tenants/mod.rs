@@ -173,21 +173,27 @@ impl Tenants {
     /// Takes in what `tokens --data` changes.
     async fn follow_file(self: Arc<Self>, mut version: Option<(u64, i64, i64)>) {
         self.audit_changes_in_folder().await;
+        let mut is_failing = false;
         while tokio::time::timeout(FILE_POLL, self.stopped()).await.is_err() {
-            if version == self.file.version() {
+            let found = self.file.version();
+            if version == found {
                 continue;
             }
-            version = self.file.version();
             let tenants = self.clone();
             let read = tokio::task::spawn_blocking(move || {
                 let _changing = tenants.changing.locked();
                 tenants.file.read().map(|registry| tenants.put_in_force(registry))
             });
             match read.await {
+                Ok(Err(_)) if is_failing => {}
                 Ok(Err(error)) => {
-                    tracing::error!("the tokens stay as they were, but the next start will fail: {error:#}")
+                    is_failing = true;
+                    tracing::error!("the tokens stay as they were, but a start would fail: {error:#}");
                 }
-                _ => self.audit_changes_in_folder().await,
+                _ => {
+                    (version, is_failing) = (found, false);
+                    self.audit_changes_in_folder().await;
+                }
             }
         }
     }

@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::{DEFAULT, Tenants};
 use crate::{
-    destination::Environment,
+    destination::{Environment, TENANTS_FOLDER},
     hub::{Hub, Options, Quota},
 };
 
@@ -86,7 +86,7 @@ impl Tenants {
                 "{} is missing; restore it, or make it anew to start empty",
                 options.folder.display()
             );
-            options.destinations.subfolders = vec!["tenants".into(), slot.name.clone()];
+            options.destinations.subfolders = vec![TENANTS_FOLDER.into(), slot.name.clone()];
             // The server's flags are its operator's business.
             options.configuration = format!("version={}", env!("CARGO_PKG_VERSION"));
         }

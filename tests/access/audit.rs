@@ -14,7 +14,7 @@ async fn who_did_what_survives_a_crash() {
     acme.publish(orders(1..=3)).await.unwrap();
     acme.cli("subscribers pause stock").ok();
     acme.cli("subscribers delete stock").fails(1, &["force"]);
-    acme.cli("subscribers purge stock").ok();
+    acme.cli("subscribers purge stock --all").ok();
     acme.cli("subscribers update stock --max-rate 88").ok();
     acme.cli("specs put shop:orders").ok();
     acme.cli("specs delete shop:orders").ok();
@@ -26,7 +26,9 @@ async fn who_did_what_survives_a_crash() {
 
     let mut records = Caller::new(&hub, &acme.secret).cli("audit --json").ok().json();
     records.reverse();
-    let line = |record: &serde_json::Value| ["caller", "action", "subject", "outcome"].map(|key| record[key].as_str().unwrap()).join(" ");
+    let line = |record: &serde_json::Value| {
+        ["caller", "action", "subject", "outcome"].map(|key| record[key].as_str().unwrap()).join(" ")
+    };
     assert_eq!(
         records.iter().map(line).collect::<Vec<_>>(),
         [
@@ -47,7 +49,11 @@ async fn who_did_what_survives_a_crash() {
     let detail = records[2]["detail"].as_str().unwrap();
     assert!(detail.contains("max_rate: 77") && !detail.contains("mirror"), "{detail}");
     assert_eq!(records[5]["result"], "3");
-    assert!(records.iter().all(|record| record["address"].as_str().unwrap().starts_with("127.0.0.1:") && record["time"].is_string()));
+    assert!(
+        records
+            .iter()
+            .all(|record| record["address"].as_str().unwrap().starts_with("127.0.0.1:") && record["time"].is_string())
+    );
     let page = Caller::new(&hub, &acme.secret).cli("audit --json --limit 2").ok();
     assert!(page.json().len() == 2 && page.stderr.contains("--limit"));
 }
@@ -60,7 +66,8 @@ async fn a_secret_is_in_no_record_and_does_not_follow_its_destination() {
     boss.cli(&format!("subscribers create hook shop:* --to http://user:hunter2@{here}/a")).ok();
     assert_ne!(boss.cli(&format!("subscribers create bad shop:* --to nothing://user:hunter2@{here}/a")).code, Some(0));
     boss.cli(&format!("subscribers update hook --to http://user@{here}/b")).ok();
-    boss.cli(&format!("subscribers update hook --to http://user@{there}/b")).fails(1, &["where the secret \"password\" is sent"]);
+    boss.cli(&format!("subscribers update hook --to http://user@{there}/b"))
+        .fails(1, &["where the secret \"password\" is sent"]);
     boss.cli(&format!("subscribers update hook --to http://user:hunter2@{there}/b")).ok();
     let told = boss.cli("audit --json").ok().stdout + &hub.log();
     assert!(told.contains("UpdateSubscriber") && !told.contains("hunter2"), "{told}");

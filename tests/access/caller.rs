@@ -30,7 +30,7 @@ pub struct Caller {
 
 /// A call whose sending half stays open.
 pub struct Open<In, Out> {
-    pub requests: mpsc::UnboundedSender<In>,
+    _requests: mpsc::UnboundedSender<In>,
     pub responses: Streaming<Out>,
 }
 
@@ -89,14 +89,21 @@ impl Caller {
         grpc.ready().await.unwrap();
         let path = format!("/changehub.v1.{rpc}").parse().unwrap();
         let responses = soon(rpc, grpc.streaming(request, path, ProstCodec::default())).await?.into_inner();
-        Ok(Open { requests, responses })
+        Ok(Open { _requests: requests, responses })
     }
 
-    pub async fn call<Out: Message + Default + 'static>(&self, rpc: &str, request: impl Message + 'static) -> tonic::Result<Out> {
+    pub async fn call<Out: Message + Default + 'static>(
+        &self,
+        rpc: &str,
+        request: impl Message + 'static,
+    ) -> tonic::Result<Out> {
         self.open(rpc, request, false).await?.next().await
     }
 
-    pub async fn publish(&self, events: impl IntoIterator<Item = proto::Event>) -> tonic::Result<proto::PublishResponse> {
+    pub async fn publish(
+        &self,
+        events: impl IntoIterator<Item = proto::Event>,
+    ) -> tonic::Result<proto::PublishResponse> {
         let request = proto::PublishRequest { events: events.into_iter().collect(), ..Default::default() };
         self.call("HubService/Publish", request).await
     }
@@ -115,7 +122,8 @@ impl Caller {
     }
 
     pub async fn settle(&self, name: &str, settlement: proto::Settlement) -> tonic::Result<proto::SettleResponse> {
-        self.call("HubService/Settle", proto::SettleRequest { subscriber: name.into(), settlement: Some(settlement) }).await
+        self.call("HubService/Settle", proto::SettleRequest { subscriber: name.into(), settlement: Some(settlement) })
+            .await
     }
 
     /// Pulls and acknowledges all that waits.
@@ -133,7 +141,12 @@ impl Caller {
     }
 
     pub async fn search(&self, name: &str, filter: proto::EntryFilter) -> tonic::Result<Vec<proto::Entry>> {
-        let request = proto::SearchJournalRequest { subscriber: name.into(), filter: Some(filter), page_size: 1000, ..Default::default() };
+        let request = proto::SearchJournalRequest {
+            subscriber: name.into(),
+            filter: Some(filter),
+            page_size: 1000,
+            ..Default::default()
+        };
         Ok(self.call::<proto::SearchJournalResponse>("AdminService/SearchJournal", request).await?.entries)
     }
 

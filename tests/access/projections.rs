@@ -17,7 +17,9 @@ fn paid(salary: &str) -> Event {
 async fn a_search_condition_reads_only_what_is_shown() {
     let (hub, boss) = closed();
     let user = boss.token(&hub, "user --consume *");
-    for (name, flags) in [("hidden", "--hidden-fields salary"), ("chosen", "--fields town"), ("whole", "--description all")] {
+    for (name, flags) in
+        [("hidden", "--hidden-fields salary"), ("chosen", "--fields town"), ("whole", "--description all")]
+    {
         boss.cli(&format!("subscribers create {name} shop:* {flags}")).ok();
     }
     boss.publish([paid("70000")]).await.unwrap();
@@ -25,8 +27,14 @@ async fn a_search_condition_reads_only_what_is_shown() {
         let selector = Some(Subscription { condition: condition.into(), ..Default::default() });
         user.search(name, EntryFilter { selector, ..Default::default() }).await.unwrap().len()
     };
-    for condition in ["after.salary > 60000", "has(record.salary)", "size(after) == 3", "after.exists(f, after[f] == '70000')"] {
-        assert_eq!([found("hidden", condition).await, found("chosen", condition).await, found("whole", condition).await], [0, 0, 1], "{condition}");
+    for condition in
+        ["after.salary > 60000", "has(record.salary)", "size(after) == 3", "after.exists(f, after[f] == '70000')"]
+    {
+        assert_eq!(
+            [found("hidden", condition).await, found("chosen", condition).await, found("whole", condition).await],
+            [0, 0, 1],
+            "{condition}"
+        );
     }
     assert_eq!(found("hidden", "after.town == 'Lund'").await, 1);
 }

@@ -40,6 +40,7 @@ async fn stored_bytes_stop_publishing_until_consumers_catch_up() {
 #[tokio::test]
 async fn the_rate_holds_a_tenant_back() {
     let (_hub, boss, acme) = limited("--events-per-second 10");
+    assert_status(&acme.publish(vec![Event::default(); 1000]).await.unwrap_err(), Code::InvalidArgument, &[]);
     acme.publish(orders(1..=1000)).await.unwrap();
     assert_may_retry(&acme.publish(orders([0])).await.unwrap_err(), &["10 events a second"]);
     for _ in 0..2 {
@@ -49,7 +50,11 @@ async fn the_rate_holds_a_tenant_back() {
     // A publisher is slowed down, and loses nothing.
     boss.cli("tenants set acme --events-per-second 1000").ok();
     acme.publish(orders(1001..=3500)).await.unwrap();
-    let lines: String = (3501..=4000).map(|id| format!(r#"{{"publisher":"shop","name":"orders","operation":"create","after":{{"id":{id}}}}}"#) + "\n").collect();
+    let lines: String = (3501..=4000)
+        .map(|id| {
+            format!(r#"{{"publisher":"shop","name":"orders","operation":"create","after":{{"id":{id}}}}}"#) + "\n"
+        })
+        .collect();
     acme.cli_with(&["publish"], &lines).ok();
     assert_eq!(ids(&acme.drain("stock").await), (1..=4000).collect::<Vec<_>>());
 }
@@ -67,7 +72,8 @@ async fn connections_and_subscribers_are_counted() {
         each.publish([]).await.unwrap();
     }
     assert_may_retry(&third.publish([]).await.unwrap_err(), &["quota of 2 connections"]);
-    let listed: ListTenantsResponse = Caller::new(&hub, &boss.secret).call("AccessService/ListTenants", ()).await.unwrap();
+    let listed: ListTenantsResponse =
+        Caller::new(&hub, &boss.secret).call("AccessService/ListTenants", ()).await.unwrap();
     let Tenant { quotas: Some(quotas), usage: Some(usage), .. } = listed.tenants[0] else { panic!("{listed:?}") };
     assert_eq!((quotas.subscribers, usage.subscribers, usage.connections), (1, 1, 2));
     drop(second);

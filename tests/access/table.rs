@@ -49,7 +49,13 @@ impl Message for Encoded {
         out.put_slice(&self.0);
     }
 
-    fn merge_field(&mut self, tag: u32, kind: WireType, bytes: &mut impl Buf, context: DecodeContext) -> Result<(), DecodeError> {
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        kind: WireType,
+        bytes: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
         skip_field(kind, tag, bytes, context)
     }
 
@@ -73,7 +79,12 @@ fn rpcs() -> Vec<(&'static str, &'static str, Vec<u8>)> {
     let narrowed = Subscriber { company: name("100"), ..subscriber("own") };
     let update = |subscriber| UpdateSubscriberRequest { subscriber: Some(subscriber), update_mask: None };
     let dead = Some(EntryFilter { state: EntryState::Dead as i32, ..Default::default() });
-    let moving = |target: &str| MoveRequest { subscriber: name("all"), target: target.into(), filter: dead.clone().map(|_| EntryFilter { offsets: vec![u64::MAX], ..Default::default() }), force: false };
+    let moving = |target: &str| MoveRequest {
+        subscriber: name("all"),
+        target: target.into(),
+        filter: dead.clone().map(|_| EntryFilter { offsets: vec![u64::MAX], ..Default::default() }),
+        force: false,
+    };
     let token = |tenant: &str, company: &str, operator| CreateTokenRequest {
         token: Some(Token {
             name: name("new"),
@@ -83,8 +94,11 @@ fn rpcs() -> Vec<(&'static str, &'static str, Vec<u8>)> {
             ..Default::default()
         }),
     };
-    let creating = Attach { subscriber: name("elsewhere"), subscriptions: subscriber("").subscriptions, ..Default::default() };
-    let creating = SubscribeRequest { request: Some(subscribe_request::Request::Attach(Attach { consumer: "x".repeat(300), ..creating })) };
+    let creating =
+        Attach { subscriber: name("elsewhere"), subscriptions: subscriber("").subscriptions, ..Default::default() };
+    let creating = SubscribeRequest {
+        request: Some(subscribe_request::Request::Attach(Attach { consumer: "x".repeat(300), ..creating })),
+    };
     rows! {
         "HubService/Publish" "paoPAX" publish(orders([1]));
         "HubService/Publish" "paoX" publish(vec![foreign]);
@@ -153,7 +167,8 @@ async fn callers() -> Callers {
     let (hub, boss) = closed();
     let make = |name: &str, flags: &str| boss.token(&hub, &format!("{name} --tenant acme {flags}"));
     let (expired, revoked) = (make("expired", "--admin --expires 3s"), make("revoked", "--admin"));
-    let valid: Vec<_> = KINDS.iter().enumerate().map(|(at, (kind, flags))| (*kind, make(&format!("t{at}"), flags))).collect();
+    let valid: Vec<_> =
+        KINDS.iter().enumerate().map(|(at, (kind, flags))| (*kind, make(&format!("t{at}"), flags))).collect();
     boss.token(&hub, "spy --tenant rival --admin").cli("subscribers create confidential shop:*").ok();
     revoked.cli("subscribers create all shop:*").ok();
     revoked.cli("subscribers create own shop:* --company 100").ok();
@@ -161,7 +176,12 @@ async fn callers() -> Callers {
     boss.cli("tokens revoke revoked --tenant acme").ok();
     eventually("the token has expired", async || expired.get("all").await.is_err()).await;
     let cut = &boss.secret[..boss.secret.len() - 1];
-    let invalid = vec![("none", Caller::new(&hub, "")), ("cut", Caller::new(&hub, cut)), ("expired", expired), ("revoked", revoked)];
+    let invalid = vec![
+        ("none", Caller::new(&hub, "")),
+        ("cut", Caller::new(&hub, cut)),
+        ("expired", expired),
+        ("revoked", revoked),
+    ];
     Callers { _hub: hub, valid, invalid }
 }
 
@@ -171,7 +191,10 @@ async fn each_call_is_open_to_its_roles_alone() {
     for (rpc, kinds, request) in rpcs() {
         let refusal = async |caller: &Caller| {
             let status = caller.call::<Encoded>(rpc, Encoded(request.clone())).await.err()?;
-            assert!(!status.message().contains("confidential") && status.code() != Code::Unimplemented, "{rpc}: {status:?}");
+            assert!(
+                !status.message().contains("confidential") && status.code() != Code::Unimplemented,
+                "{rpc}: {status:?}"
+            );
             Some(status.code()).filter(|code| matches!(code, Code::Unauthenticated | Code::PermissionDenied))
         };
         for (kind, caller) in &callers.valid {
@@ -190,11 +213,16 @@ async fn each_call_is_open_to_its_roles_alone() {
             assert!(code < 300 || code == 401 || code == 403, "{method} {path}: {code}");
             Some(code).filter(|&code| code > 400)
         };
-        let valid = callers.valid.iter().map(|(kind, caller)| (kind.to_string(), caller, (!kinds.contains(*kind)).then_some(403)));
+        let valid = callers
+            .valid
+            .iter()
+            .map(|(kind, caller)| (kind.to_string(), caller, (!kinds.contains(*kind)).then_some(403)));
         let invalid = callers.invalid.iter().map(|(kind, caller)| (kind.to_string(), caller, Some(401)));
         for (kind, caller, wanted) in valid.chain(invalid) {
             let found = refusal(caller);
-            wrong.extend((found != wanted.filter(|_| *kinds != PUBLIC)).then(|| format!("{path}, called by {kind}: {found:?}")));
+            wrong.extend(
+                (found != wanted.filter(|_| *kinds != PUBLIC)).then(|| format!("{path}, called by {kind}: {found:?}")),
+            );
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
@@ -202,7 +230,8 @@ async fn each_call_is_open_to_its_roles_alone() {
 
 fn http_status(caller: &Caller, method: &str, path: &str, body: &str) -> u16 {
     let mut socket = TcpStream::connect(&caller.address).unwrap();
-    let token = if caller.secret.is_empty() { String::new() } else { format!("authorization: Bearer {}\r\n", caller.secret) };
+    let token =
+        if caller.secret.is_empty() { String::new() } else { format!("authorization: Bearer {}\r\n", caller.secret) };
     let head = format!("host: localhost\r\n{token}content-type: application/json\r\ncontent-length: {}", body.len());
     socket.write_all(format!("{method} {path} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes()).unwrap();
     let mut start = [0; 12];
@@ -211,9 +240,18 @@ fn http_status(caller: &Caller, method: &str, path: &str, body: &str) -> u16 {
 }
 
 fn texts_in(folder: &Path) -> Vec<String> {
-    let paths = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let paths =
+        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(|entry| entry.unwrap().path());
     let is_source = |path: &Path| path.extension().is_some_and(|extension| extension == "rs" || extension == "proto");
-    paths.flat_map(|path| if path.is_dir() { texts_in(&path) } else { Vec::from_iter(fs::read_to_string(&path).ok().filter(|_| is_source(&path))) }).collect()
+    paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                texts_in(&path)
+            } else {
+                Vec::from_iter(fs::read_to_string(&path).ok().filter(|_| is_source(&path)))
+            }
+        })
+        .collect()
 }
 
 #[test]
@@ -225,13 +263,19 @@ fn each_rpc_and_route_has_a_row() {
             let name_after = |word| line.strip_prefix(word)?.split([' ', '(']).next();
             service = name_after("service ").unwrap_or(service);
             // The hub calls this service, and does not serve it.
-            declared.extend(name_after("rpc ").filter(|_| service != "HandlerService").map(|rpc| format!("{service}/{rpc}")));
+            declared.extend(
+                name_after("rpc ").filter(|_| service != "HandlerService").map(|rpc| format!("{service}/{rpc}")),
+            );
         }
     }
     // Every text in the server that is spelt like a path.
     let path = regex::Regex::new(r#""(/[a-z0-9./{}_-]*)""#).unwrap();
     for text in texts_in("src/server".as_ref()) {
-        declared.extend(path.captures_iter(&text).map(|found| found[1].to_owned()).filter(|path| !path.starts_with("/{")));
+        declared.extend(
+            path.captures_iter(&text)
+                .map(|found| found[1].to_owned())
+                .filter(|path| !path.starts_with("/{") && !path.ends_with(".rs") && !path.ends_with(".bin")),
+        );
     }
     let rows = rpcs().into_iter().map(|row| row.0).chain(ROUTES.iter().map(|row| row.1));
     assert_eq!(declared, rows.map(String::from).collect());

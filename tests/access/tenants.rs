@@ -33,7 +33,9 @@ async fn nothing_of_one_tenant_shows_in_another() {
     acme.call::<PublishResponse>("HubService/Publish", request(1)).await.unwrap();
     acme.publish(orders(2..=5)).await.unwrap();
     let lease = acme.pull("stock").await.unwrap()[0].lease;
-    acme.settle("stock", Settlement { reject: vec![Failure { lease, ..Default::default() }], ..Default::default() }).await.unwrap();
+    acme.settle("stock", Settlement { reject: vec![Failure { lease, ..Default::default() }], ..Default::default() })
+        .await
+        .unwrap();
     drop(acme.attach("confidential").await.unwrap());
     eventually("acme has its notice", async || acme.status("alarms").await.depth == 1).await;
     eventually("acme has its tombstone", async || acme.cli("tombstones").ok().stdout.contains("confidential")).await;
@@ -42,14 +44,18 @@ async fn nothing_of_one_tenant_shows_in_another() {
     assert_eq!((answer.routed, answer.last_sequence), (1, 1));
     assert_eq!(ids(&tail.take(1).await), [9]);
     assert_eq!(rival.status("alarms").await.depth, 0);
-    let interest: WatchInterestResponse = rival.call("HubService/WatchInterest", WatchInterestRequest { publisher: "shop".into() }).await.unwrap();
+    let interest: WatchInterestResponse =
+        rival.call("HubService/WatchInterest", WatchInterestRequest { publisher: "shop".into() }).await.unwrap();
     assert!(!format!("{interest:?}").contains("salaries"));
-    for command in ["subscribers list", "specs list", "tombstones", "audit --json", "tenants list", "tokens list --json", "export"] {
+    for command in
+        ["subscribers list", "specs list", "tombstones", "audit --json", "tenants list", "tokens list --json", "export"]
+    {
         let shown = rival.cli(command).ok().stdout;
         assert!(["confidential", "salaries", "acme"].iter().all(|word| !shown.contains(word)), "{command}: {shown}");
     }
     assert_status(&boss.get("stock").await.unwrap_err(), Code::NotFound, &[]);
-    let [known, unknown] = ["acme", "none"].map(|tenant| rival.cli(&format!("tokens list --tenant {tenant}")).fails(1, &["operator"]));
+    let [known, unknown] =
+        ["acme", "none"].map(|tenant| rival.cli(&format!("tokens list --tenant {tenant}")).fails(1, &["operator"]));
     assert_eq!(known.stderr, unknown.stderr);
 
     hub.restart();
@@ -67,7 +73,11 @@ async fn a_tenant_that_cannot_be_opened_holds_up_no_other() {
     hub.stop();
     fs::remove_dir_all(hub.data().join("tenants/lost")).unwrap();
     hub.restart();
-    assert_status(&Caller::new(&hub, &lost.secret).publish(orders([1])).await.unwrap_err(), Code::Unavailable, &["is missing"]);
+    assert_status(
+        &Caller::new(&hub, &lost.secret).publish(orders([1])).await.unwrap_err(),
+        Code::Unavailable,
+        &["is missing"],
+    );
     Caller::new(&hub, &sound.secret).publish(orders([1])).await.unwrap();
 }
 
@@ -76,11 +86,13 @@ async fn each_tenant_writes_files_in_a_folder_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     let (hub, boss) = closed_with(&["--destination-folder", folder.path().to_str().unwrap()]);
     let acme = boss.token(&hub, "admin --admin --tenant acme");
-    acme.cli(&format!("subscribers create out shop:* --to file:{}/out.jsonl", folder.path().display())).fails(1, &["outside"]);
+    acme.cli(&format!("subscribers create out shop:* --to file:{}/out.jsonl", folder.path().display()))
+        .fails(1, &["outside"]);
+    boss.cli("subscribers create out shop:* --to file:changehub-tenants/acme/out.jsonl").fails(1, &["other tenants"]);
     acme.cli("subscribers create out shop:* --to file:out.jsonl").ok();
     acme.publish(orders([1])).await.unwrap();
     eventually("it is delivered", async || acme.status("out").await.depth == 0).await;
-    assert!(fs::read_to_string(folder.path().join("tenants/acme/out.jsonl")).unwrap().contains("orders"));
+    assert!(fs::read_to_string(folder.path().join("changehub-tenants/acme/out.jsonl")).unwrap().contains("orders"));
 }
 
 /// So many that the hub closes their sled between uses, and must find each journal whole when it opens it again.
@@ -91,9 +103,13 @@ async fn many_tenants_keep_their_journals_while_they_rest() {
     for number in 0..80 {
         let roles = Some(Roles { admin: true, ..Default::default() });
         let token = Some(Token { name: "admin".into(), tenant: format!("t{number}"), roles, ..Default::default() });
-        let made: CreateTokenResponse = boss.call("AccessService/CreateToken", CreateTokenRequest { token }).await.unwrap();
+        let made: CreateTokenResponse =
+            boss.call("AccessService/CreateToken", CreateTokenRequest { token }).await.unwrap();
         let (tenant, subscriber) = (Caller::new(&hub, &made.secret), Some(crate::support::subscriber("stock")));
-        tenant.call::<Subscriber>("AdminService/CreateSubscriber", CreateSubscriberRequest { subscriber }).await.unwrap();
+        tenant
+            .call::<Subscriber>("AdminService/CreateSubscriber", CreateSubscriberRequest { subscriber })
+            .await
+            .unwrap();
         tenant.publish(orders([number])).await.unwrap();
         tenants.push((number, tenant));
     }

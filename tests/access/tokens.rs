@@ -50,9 +50,11 @@ async fn the_first_token_closes_the_hub_and_keeps_its_data() {
 #[tokio::test]
 async fn the_first_token_is_not_made_through_a_proxy() {
     let hub = Hub::start();
-    let mut request = tonic::Request::new(CreateTokenRequest { token: Some(Token { name: "me".into(), ..Default::default() }) });
+    let mut request =
+        tonic::Request::new(CreateTokenRequest { token: Some(Token { name: "me".into(), ..Default::default() }) });
     request.metadata_mut().insert("x-forwarded-for", "192.0.2.1".parse().unwrap());
-    let refusal = access_service_client::AccessServiceClient::new(hub.channel()).create_token(request).await.unwrap_err();
+    let refusal =
+        access_service_client::AccessServiceClient::new(hub.channel()).create_token(request).await.unwrap_err();
     assert_status(&refusal, Code::PermissionDenied, &["--data"]);
     hub.publish(orders([1])).await;
 }
@@ -60,11 +62,15 @@ async fn the_first_token_is_not_made_through_a_proxy() {
 #[tokio::test]
 async fn of_those_who_race_for_the_first_token_one_wins() {
     let hub = Hub::start();
-    let racers = (0..8).map(|number| {
-        let roles = Some(Roles { admin: true, ..Default::default() });
-        let (caller, token) = (Caller::new(&hub, ""), Some(Token { name: format!("t{number}"), roles, ..Default::default() }));
-        async move { caller.call::<CreateTokenResponse>("AccessService/CreateToken", CreateTokenRequest { token }).await }
-    });
+    let racers =
+        (0..8).map(|number| {
+            let roles = Some(Roles { admin: true, ..Default::default() });
+            let (caller, token) =
+                (Caller::new(&hub, ""), Some(Token { name: format!("t{number}"), roles, ..Default::default() }));
+            async move {
+                caller.call::<CreateTokenResponse>("AccessService/CreateToken", CreateTokenRequest { token }).await
+            }
+        });
     let outcomes = futures_util::future::join_all(racers).await;
     assert_eq!(outcomes.iter().flatten().count(), 1, "{outcomes:?}");
 }
@@ -80,7 +86,8 @@ async fn revoking_or_expiring_ends_every_kind_of_stream() {
         let request = PublishRequest { events: orders([1]), ..Default::default() };
         let mut publisher = user.open::<_, PublishResponse>("HubService/PublishStream", request, true).await.unwrap();
         let request = WatchInterestRequest { publisher: "shop".into() };
-        let mut interest = user.open::<_, WatchInterestResponse>("HubService/WatchInterest", request, false).await.unwrap();
+        let mut interest =
+            user.open::<_, WatchInterestResponse>("HubService/WatchInterest", request, false).await.unwrap();
         publisher.next().await.unwrap();
         let wait = Some(prost_types::Duration { seconds: 300, nanos: 0 });
         let (puller, request) = (user.clone(), PullRequest { subscriber: "quiet".into(), max_events: 1, wait });
@@ -114,7 +121,10 @@ async fn the_last_operator_cannot_be_lost() {
     assert_eq!(in_folder(hub.data(), "tokens list --json").ok().json().len(), 3);
     hub.restart();
     let third = Caller::new(&hub, third.trim());
-    eventually("the changes are audited", async || third.cli("audit").ok().stdout.matches("the data folder").count() >= 3).await;
+    eventually("the changes are audited", async || {
+        third.cli("audit").ok().stdout.matches("the data folder").count() >= 3
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -163,4 +173,24 @@ async fn nobody_hands_out_more_than_they_have() {
     boss.cli("tokens create y --view --tenant ../up").fails(1, &["no tenant name"]);
     boss.cli("tokens create y --publish a,,b").fails(1, &["empty name"]);
     assert_eq!(boss.cli("tenants list --json").ok().json().len(), 1);
+}
+
+#[tokio::test]
+async fn a_call_that_was_begun_before_a_revocation_is_refused_after_it() {
+    let (hub, boss) = closed();
+    let user = boss.token(&hub, "user --view");
+    let (finish, rest) = tokio::sync::mpsc::unbounded_channel();
+    let mut request = tonic::Request::new(tokio_stream::wrappers::UnboundedReceiverStream::new(rest));
+    request.metadata_mut().insert("authorization", format!("Bearer {}", user.secret).parse().unwrap());
+    let mut grpc = tonic::client::Grpc::new(hub.channel());
+    let call = tokio::spawn(async move {
+        grpc.ready().await.unwrap();
+        let path = "/changehub.v1.AdminService/ListEventSpecs".parse().unwrap();
+        grpc.client_streaming(request, path, tonic_prost::ProstCodec::<(), ListEventSpecsResponse>::default()).await
+    });
+    tokio::time::sleep(crate::support::QUIET).await;
+    boss.cli("tokens revoke user").ok();
+    let _ = finish.send(());
+    drop(finish);
+    assert_status(&call.await.unwrap().unwrap_err(), Code::Unauthenticated, &["revoked"]);
 }

@@ -43,3 +43,8 @@ fn a_failure_is_put_right_as_the_manual_says() {
 fn a_failing_record_holds_up_no_other_as_the_manual_says() {
     follow("docs/delivery.md");
 }
+
+#[test]
+fn tokens_tenants_and_companies_work_as_the_manual_says() {
+    follow("docs/access.md");
+}

@@ -35,15 +35,17 @@ pub async fn list(client: &Client, as_json: bool) -> anyhow::Result<()> {
     for subscriber in subscribers {
         let status = subscriber.status.unwrap_or_default();
         let selectors: Vec<_> = subscriber.subscriptions.iter().map(describe).collect();
+        // A narrowed token gets no counts of a wider subscriber.
+        let count = |count: u64| status.ledger.map_or("-".into(), |_| count.to_string());
         table.row([
             subscriber.name,
             shorten(&selectors.join(", "), SELECTORS_WIDTH),
             ordering(subscriber.ordering).into(),
             state(&status).into(),
-            status.depth.to_string(),
+            count(status.depth),
             status.oldest_accept_time.map_or("-".into(), show_age),
-            status.dead_letters.to_string(),
-            subscriber.destination.map_or(status.consumers.len().to_string(), |to| shorten(&to.url, URL_WIDTH)),
+            count(status.dead_letters),
+            subscriber.destination.map_or(count(status.consumers.len() as u64), |to| shorten(&to.url, URL_WIDTH)),
             status.problem,
         ]);
     }
@@ -89,7 +91,9 @@ fn setting_rows(subscriber: &Subscriber) -> Rows {
     let size = |bytes: u64| (bytes != 0).then(|| show_size(bytes));
     let yes = |set: bool| set.then(|| "yes".to_owned());
     vec![
-        ("description", text(&subscriber.description)), ("company", text(&subscriber.company)), ("division", text(&subscriber.division)),
+        ("description", text(&subscriber.description)),
+        ("company", text(&subscriber.company)),
+        ("division", text(&subscriber.division)),
         ("ordering", text(ordering(subscriber.ordering))),
         ("priority-cutoff", number(subscriber.priority_cutoff.into())),
         ("max-rate", number(subscriber.max_rate.into())),

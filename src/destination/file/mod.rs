@@ -21,6 +21,8 @@ const ROTATE_BYTES: u64 = 128 * MIB as u64;
 #[derive(Clone)]
 struct Lines(Arc<Mutex<Appender>>);
 
+pub use self::place::TENANTS_FOLDER;
+
 pub fn new(setup: &mut Setup) -> Result<Box<dyn Handler>, String> {
     let folder = setup.environment.folder.as_deref();
     let folder = folder.ok_or("this hub writes no files; start it with --destination-folder")?;

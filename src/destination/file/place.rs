@@ -20,6 +20,9 @@ const NAME_BYTES: usize = 200;
 const DEEPEST: usize = 16;
 const STAMP_DIGITS: usize = 17;
 
+/// Under it each tenant but the default one has its folder.
+pub const TENANTS_FOLDER: &str = "changehub-tenants";
+
 pub struct Place {
     root: PathBuf,
     folders: Vec<String>,
@@ -61,6 +64,9 @@ impl Place {
                 "{} has \"..\" or a control character; give a plain path, {EXAMPLE}",
                 quoted(relative)
             ));
+        }
+        if subfolders.is_empty() && folders.first().is_some_and(|first| first.eq_ignore_ascii_case(TENANTS_FOLDER)) {
+            return Err(format!("{TENANTS_FOLDER} is kept for other tenants' files; choose another folder"));
         }
         if folders.len() > DEEPEST || folders.iter().any(|part| part.len() > NAME_BYTES) {
             return Err(format!(
