@@ -1,8 +1,101 @@
-//! `changehub capture`.
+//! `changehub capture`
+
+use anyhow::anyhow;
+
+use super::{
+    WrongCall,
+    connection::Connection,
+    interrupt::Interrupts,
+    output::{counted, escape, note, print},
+    selection::not_blank,
+};
+use crate::{
+    capture::{Address, Capture, Options, PUBLISHER_BYTES, Selection, Slot, drop_from_database, drop_from_hub},
+    event::NOTICE_PUBLISHER,
+};
+
+/// The arguments that say which capture is meant.
+#[derive(clap::Args)]
+pub struct Source {
+    /// The database, as postgres://USER@HOST:PORT/DATABASE. The password may be in PGPASSWORD or ~/.pgpass
+    url: String,
+    /// The replication slot, after which the publications are named [default: changehub_DATABASE]
+    #[arg(long, value_name = "NAME", value_parser = Slot::parse)]
+    slot: Option<Slot>,
+    /// Only these tables, named as in SQL, with * for any characters: orders,sales.*
+    #[arg(long, value_name = "TABLE,...", value_parser = Selection::parse)]
+    tables: Vec<Selection>,
+}
+
+impl Source {
+    /// clap does not parse the URL, since it would quote a bad one with its password.
+    pub fn resolve(self) -> Result<(Address, Slot, Selection), WrongCall> {
+        let address = Address::parse(&self.url).map_err(WrongCall)?;
+        let slot = self.slot.unwrap_or_else(|| Slot::of_database(&address.database));
+        Ok((address, slot, Selection(self.tables.into_iter().flat_map(|selection| selection.0).collect())))
+    }
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "It runs until it is stopped, and goes on from its place when it is started again. \
+                        PostgreSQL keeps its log meanwhile, so end a capture for good with --drop.")]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// The publisher of the events [default: the database's name]
+    #[arg(long, value_parser = not_blank)]
+    publisher: Option<String>,
+    /// Send the existing rows as loads too, unless this capture has done so before
+    #[arg(long)]
+    backfill: bool,
+    /// Go on although changes are lost, as when the slot is gone
+    #[arg(long)]
+    accept_gap: bool,
+    /// Remove the slot, the publications and the hub's cursor, and exit
+    #[arg(long, conflicts_with_all = ["backfill", "accept_gap"])]
+    drop: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
 
-pub async fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this version cannot do that")
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (address, slot, tables) = args.source.resolve()?;
+    if args.drop {
+        return remove(&address, &slot, &args.connection).await;
+    }
+    let publisher = args.publisher.unwrap_or_else(|| address.database.clone());
+    if publisher.len() > PUBLISHER_BYTES || publisher.eq_ignore_ascii_case(NOTICE_PUBLISHER) {
+        let rule = format!("a publisher has up to {PUBLISHER_BYTES} bytes, and {NOTICE_PUBLISHER} is the hub's own");
+        return Err(WrongCall(format!("{rule}; give another with --publisher")).into());
+    }
+    // By default the allocator keeps what a burst has freed for four seconds.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
+    let (hub, interrupts) = (args.connection.client().await?, Interrupts::listen()?);
+    let ready = escape(&format!("as the publisher {publisher}, with the slot {}", slot.name()));
+    let options = Options { address, slot, tables, publisher, backfills: args.backfill, accepts_gap: args.accept_gap };
+    let capture = Capture::new(options, hub, note);
+    // It captures even if nobody reads its output.
+    let on_ready = |tables| drop(print(format_args!("capturing {} {ready}", counted(tables as u64, "table"))));
+    tokio::select! {
+        Err(fault) = capture.run(on_ready) => Err(fault.into()),
+        () = interrupts.first() => {
+            note("stopped; PostgreSQL keeps its log until this capture runs again, or is removed with --drop");
+            Ok(())
+        }
+    }
+}
+
+/// The database comes first, so that its disk can be freed while the hub is down.
+async fn remove(address: &Address, slot: &Slot, connection: &Connection) -> anyhow::Result<()> {
+    let (dropped, system) = drop_from_database(address, slot).await?;
+    dropped.iter().try_for_each(|what| print(format_args!("dropped {what}")))?;
+    let had_cursor = async { anyhow::Ok(drop_from_hub(&connection.client().await?, slot, system).await?) };
+    match had_cursor.await.map_err(|error| anyhow!("the hub still has the cursor: {error}; then run this again"))? {
+        true => print(format_args!("dropped the cursor {}", slot.cursor()))?,
+        false if dropped.is_empty() => {
+            note(format_args!("there is nothing of a capture with the slot {}", slot.name()))
+        }
+        false => {}
+    }
+    Ok(())
 }

@@ -1,0 +1,67 @@
+//! Which tables anyone wants loads of.
+
+use changehub::{
+    Client,
+    proto::{GetSubscriberRequest, Interest, Operation, WatchInterestRequest},
+};
+use regex::{RegexSet, RegexSetBuilder};
+use tonic::Code;
+
+use crate::{
+    capture::fault::{Fault, Result},
+    routing::{Selection, interest},
+};
+
+pub struct Wanted(Option<RegexSet>);
+
+impl Wanted {
+    fn new(interests: &[Interest]) -> Self {
+        let wants_loads =
+            |one: &&Interest| one.operations.is_empty() || one.operations().any(|it| it == Operation::Load);
+        let pattern =
+            |one: &Interest| format!("^{}$", regex::escape(&one.name.to_ascii_lowercase()).replace("\\*", ".*"));
+        // Patterns too many to compile count as all, since the hub drops what nobody wants.
+        Self(
+            RegexSetBuilder::new(interests.iter().filter(wants_loads).map(pattern))
+                .dot_matches_new_line(true)
+                .build()
+                .ok(),
+        )
+    }
+
+    pub async fn by_anyone(hub: &Client, publisher: &str) -> Result<Self> {
+        let request = WatchInterestRequest { publisher: publisher.into() };
+        let first = hub.hub().watch_interest(request).await?.into_inner().message().await?;
+        Ok(Self::new(&first.ok_or_else(|| Fault::passing("the hub did not say what is wanted"))?.interests))
+    }
+
+    /// A token that may only publish cannot see a subscriber, and gets what anyone wants.
+    pub async fn by(hub: &Client, publisher: &str, subscriber: &str) -> Result<Self> {
+        match hub.admin().get_subscriber(GetSubscriberRequest { name: subscriber.into() }).await {
+            Ok(found) => {
+                let found = found.into_inner();
+                let selection = Selection::compile(&found.subscriptions, found.mirror).map_err(Fault::lasting)?;
+                Ok(Self::new(&interest([&selection].into_iter(), publisher)))
+            }
+            Err(status) if status.code() == Code::PermissionDenied => Self::by_anyone(hub, publisher).await,
+            Err(status) => Err(status.into()),
+        }
+    }
+
+    pub fn has(&self, event_name: &str) -> bool {
+        self.0.as_ref().is_none_or(|patterns| patterns.is_match(&event_name.to_ascii_lowercase()))
+    }
+}
+
+pub fn nobody_wants_loads(publisher: &str) -> Fault {
+    Fault::lasting(format!(
+        "nobody wants loads of these tables; first create a subscriber for '{publisher}:*', or add L to its operations"
+    ))
+}
+
+pub fn wants_no_loads(subscriber: &str, publisher: &str) -> Fault {
+    Fault::lasting(format!(
+        "the subscriber {subscriber} wants no loads of these tables; subscribe it to '{publisher}:*', \
+         or add L to its operations"
+    ))
+}

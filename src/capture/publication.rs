@@ -1,0 +1,243 @@
+//! Keeps the two publications in step with the tables.
+//!
+//! PostgreSQL fails an UPDATE or DELETE on a table without a replica identity if a publication asks for those. So one
+//! publication has the inserts and truncates of all tables, and another the updates and deletes of those that allow it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use foldhash::HashMap;
+use tokio_postgres::{Client, types::Type};
+
+use super::{
+    Capture, backfill,
+    encode::event_name,
+    fault::{Fault, Result},
+    names::qualified,
+    postgres::{connect, identifier},
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+const LONGEST_LOOK: Duration = Duration::from_secs(120);
+
+/// Logged tables and partitions outside the system's schemas. A virtual column spoils a full replica identity.
+const TABLES: &str = "
+    SELECT c.oid, n.nspname::text, c.relname::text, c.relkind = 'p',
+        CASE WHEN c.relispartition THEN pg_partition_root(c.oid)::oid END, i.indrelid IS NOT NULL,
+        CASE c.relreplident WHEN 'd' THEN i.indrelid IS NOT NULL
+            WHEN 'i' THEN EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisreplident AND indisvalid)
+            WHEN 'f' THEN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
+            ELSE false END,
+        EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisprimary AND i.indisvalid AND i.indimmediate
+    WHERE c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AND c.oid >= 16384 AND n.nspname <> 'information_schema'
+    ORDER BY c.oid";
+
+const MEMBERS: &str = "
+    SELECT ARRAY(SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid),
+        concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+            CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END),
+        pubviaroot AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
+    FROM pg_publication p WHERE pubname = $1";
+
+const NOT_EMPTY: &str = "
+    SELECT t FROM unnest($1) t WHERE pg_relation_size(t) > 0
+        OR EXISTS (SELECT FROM pg_partition_tree(t) WHERE pg_relation_size(relid) > 0) ORDER BY t";
+
+pub struct Table {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    is_partitioned: bool,
+    root: Option<u32>,
+    has_key: bool,
+    has_identity: bool,
+    is_of_extension: bool,
+}
+
+impl Table {
+    fn sql(&self) -> String {
+        qualified(&self.schema, &self.name)
+    }
+
+    pub fn event_name(&self) -> String {
+        event_name(&self.schema, &self.name)
+    }
+}
+
+async fn all_tables(client: &Client) -> Result<Vec<Table>> {
+    let table = |row: tokio_postgres::Row| Table {
+        oid: row.get(0),
+        schema: row.get(1),
+        name: row.get(2),
+        is_partitioned: row.get(3),
+        root: row.get(4),
+        has_key: row.get(5),
+        has_identity: row.get(6),
+        is_of_extension: row.get(7),
+    };
+    Ok(client.query_typed(TABLES, &[]).await?.into_iter().map(table).collect())
+}
+
+struct Publication {
+    tables: BTreeSet<u32>,
+    actions: String,
+    has_our_options: bool,
+}
+
+async fn find(client: &Client, name: &str) -> Result<Option<Publication>> {
+    let row = client.query_typed_opt(MEMBERS, &[(&name, Type::TEXT)]).await?;
+    Ok(row.map(|row| Publication {
+        tables: row.get::<_, Vec<u32>>(0).into_iter().collect(),
+        actions: row.get(1),
+        has_our_options: row.get(2),
+    }))
+}
+
+pub async fn exists(client: &Client, name: &str) -> Result<bool> {
+    Ok(find(client, name).await?.is_some())
+}
+
+/// The tables in a publication, by their oid.
+pub async fn members(client: &Client, name: &str) -> Result<Vec<Table>> {
+    let members = find(client, name).await?.map(|publication| publication.tables).unwrap_or_default();
+    Ok(all_tables(client).await?.into_iter().filter(|table| members.contains(&table.oid)).collect())
+}
+
+/// What it takes for the publications to match the tables.
+pub struct Plan {
+    /// The event names of the captured tables.
+    pub captured: Vec<String>,
+    /// The tables and partitions whose updates and deletes cannot be had, ready for SQL.
+    without_identity: Vec<String>,
+    statements: Vec<String>,
+    /// The tables that have had changes which the stream lacks.
+    joining: Vec<(u32, String)>,
+    pub lacks_publication: bool,
+}
+
+impl Plan {
+    pub async fn make(capture: &Capture, client: &Client, checks_names: bool) -> Result<Self> {
+        let all = all_tables(client).await?;
+        let roots = all.iter().filter(|table| table.root.is_none());
+        if checks_names {
+            let names = roots.clone().map(|table| (table.schema.as_str(), table.name.as_str()));
+            capture.tables.check(names, "table").map_err(Fault::lasting)?;
+        }
+        let is_picked = |table: &&Table| match capture.tables.is_all() {
+            true => !table.is_of_extension,
+            false => capture.tables.has(&table.schema, &table.name),
+        };
+        let captured: Vec<_> = roots.filter(is_picked).collect();
+        let mut leaves: HashMap<u32, Vec<&Table>> = HashMap::default();
+        for leaf in all.iter().filter(|table| !table.is_partitioned) {
+            leaves.entry(leaf.root.unwrap_or(leaf.oid)).or_default().push(leaf);
+        }
+        let (mut updatable, mut without_identity) = (Vec::new(), Vec::new());
+        for &table in &captured {
+            let leaves = leaves.remove(&table.oid).unwrap_or_default();
+            let (able, unable): (Vec<_>, Vec<_>) = leaves.into_iter().partition(|leaf| leaf.has_identity);
+            // Only a key on the table itself is sure to be on its future partitions.
+            updatable.extend(if table.has_key && unable.is_empty() { vec![table] } else { able });
+            without_identity.extend(unable.into_iter().map(Table::sql));
+        }
+
+        let version = client.query_typed_one("SELECT current_setting('server_version_num')::int", &[]).await?;
+        let generated = if version.get::<_, i32>(0) >= 180_000 { ", publish_generated_columns = stored" } else { "" };
+        let (mut statements, mut joining, mut lacks_publication) = (Vec::new(), Vec::new(), false);
+        let publications = [
+            (capture.slot.inserts(), "insert, truncate", &captured),
+            (capture.slot.updates(), "update, delete", &updatable),
+        ];
+        for (index, (name, actions, wanted)) in publications.into_iter().enumerate() {
+            let options = format!("(publish = '{actions}', publish_via_partition_root = true{generated})");
+            let found = find(client, &name).await?;
+            match &found {
+                None => statements.push(format!("CREATE PUBLICATION {name} WITH {options}")),
+                Some(found) if found.actions == actions && found.has_our_options => {}
+                Some(_) => statements.push(format!("ALTER PUBLICATION {name} SET {options}")),
+            }
+            lacks_publication |= found.is_none();
+            let (has, wants) = (found.map(|found| found.tables).unwrap_or_default(), oids(wanted));
+            let extra: Vec<_> = all.iter().filter(|one| has.contains(&one.oid) && !wants.contains(&one.oid)).collect();
+            let missing: Vec<_> = wanted.iter().copied().filter(|table| !has.contains(&table.oid)).collect();
+            for (verb, tables) in [("DROP", &extra), ("ADD", &missing)].into_iter().filter(|(_, all)| !all.is_empty()) {
+                let list: Vec<_> = tables.iter().map(|table| format!("ONLY {}", table.sql())).collect();
+                statements.push(format!("ALTER PUBLICATION {name} {verb} TABLE {}", list.join(", ")));
+            }
+            // Without a key, loads could not make up for the updates that were missed, and would double the rest.
+            let needs_loads = |table: &&Table| index == 0 || (table.has_key && table.root.is_none());
+            joining.extend(missing.into_iter().filter(needs_loads).map(|table| (table.oid, table.sql())));
+        }
+        joining.sort();
+        joining.dedup();
+        let captured = captured.into_iter().map(Table::event_name).collect();
+        Ok(Self { captured, without_identity, statements, joining, lacks_publication })
+    }
+
+    /// `is_streaming` says that the slot is there, so that the tables which join get loads for what it lacks.
+    pub async fn apply(&self, capture: &Capture, is_streaming: bool) -> Result<()> {
+        if self.statements.is_empty() {
+            return Ok(());
+        }
+        let (client, statements) = (connect(&capture.address).await?, self.statements.join("; "));
+        let joining = if is_streaming { &self.joining[..] } else { &[] };
+        let names = joining.iter().map(|(_, name)| name.as_str()).collect::<Vec<_>>().join(", ");
+        let work = async {
+            client.batch_execute(&format!("BEGIN; SET LOCAL lock_timeout = '2s'; {statements}")).await?;
+            if !joining.is_empty() {
+                // What an open transaction has written so far would be in neither the stream nor the loads.
+                // The wait is shorter than `deadlock_timeout`, so that a deadlock never ends a user's transaction.
+                let lock = format!("LOCK TABLE {names} IN SHARE MODE");
+                client.batch_execute("SET LOCAL statement_timeout = '500ms'").await?;
+                client.batch_execute(&lock).await?;
+                let oids: Vec<_> = joining.iter().map(|(oid, _)| *oid).collect();
+                let rows = client.query_typed(NOT_EMPTY, &[(&oids, Type::OID_ARRAY)]).await?;
+                backfill::ask_for_tables(&client, &capture.slot, rows.iter().map(|row| row.get(0)).collect()).await?;
+            }
+            Ok(client.batch_execute("COMMIT").await?)
+        };
+        work.await.map_err(|fault: Fault| match fault.code.as_str() {
+            "55P03" | "57014" => Fault::passing(format!("another session holds a lock that this needs: {statements}")),
+            _ if fault.lacks_right() => fault.with_remedy(format!(
+                "{} needs CREATE on the database and must own the tables, so pick others with --tables, \
+                 or have their owner run: {statements};",
+                identifier(&capture.address.user)
+            )),
+            _ => fault,
+        })?;
+        if !joining.is_empty() {
+            capture.note(format!("now capturing {names}"));
+        }
+        Ok(())
+    }
+
+    pub fn warn(&self, capture: &Capture) {
+        for table in &self.without_identity {
+            capture.warn_once(format!(
+                "{table} has no replica identity, so only its inserts and truncates are captured; \
+                 give it a primary key, or run: ALTER TABLE {table} REPLICA IDENTITY FULL"
+            ));
+        }
+    }
+}
+
+fn oids(tables: &[&Table]) -> BTreeSet<u32> {
+    tables.iter().map(|table| table.oid).collect()
+}
+
+/// Follows the tables as they are made, dropped, and given or denied a key. It ends only with a fault.
+pub async fn follow(capture: &Capture, client: &Client) -> Result<()> {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let plan = tokio::time::timeout(LONGEST_LOOK, Plan::make(capture, client, false)).await;
+        let plan = plan.map_err(|_| Fault::passing("PostgreSQL has stopped answering"))??;
+        if plan.lacks_publication {
+            return Err(Fault::passing("a publication of this capture was dropped"));
+        }
+        plan.warn(capture);
+        if let Err(fault) = plan.apply(capture, true).await {
+            capture.warn_once(format!("cannot follow a change of the tables yet: {fault}"));
+        }
+    }
+}

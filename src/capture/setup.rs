@@ -1,0 +1,263 @@
+//! Before streaming: makes the publications and the slot, or checks that the slot goes on from the hub's place.
+//!
+//! PostgreSQL is told only of positions that the cursor has had. So a slot that is ahead of the cursor has lost changes.
+
+use std::time::Duration;
+
+use changehub::Client as Hub;
+use tokio_postgres::{Client, types::Type};
+
+use super::{
+    Capture,
+    backfill::{Wanted, nobody_wants_loads},
+    fault::{Fault, Result},
+    names::Slot,
+    outbox::Cursor,
+    place::{Place, Range},
+    postgres::{Address, Changes, Feedback, Lsn, Replication, connect, parse_lsn, show_lsn},
+    publication::{self, Plan},
+};
+
+const SERVER: &str = "
+    SELECT current_setting('wal_level'), pg_is_in_recovery(),
+        current_setting('max_replication_slots')::int > (SELECT count(*) FROM pg_replication_slots)";
+const SLOT: &str = "
+    SELECT coalesce(plugin = 'pgoutput' AND database = current_database(), false), active_pid, confirmed_flush_lsn::text,
+        coalesce(wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, false)
+    FROM pg_replication_slots s WHERE slot_name = $1";
+const SLOW_SLOT: Duration = Duration::from_secs(2);
+
+pub struct SlotState {
+    /// The server process that reads it.
+    pub reader: Option<i32>,
+    confirmed: Lsn,
+    is_lost: bool,
+}
+
+impl SlotState {
+    pub async fn read(client: &Client, slot: &Slot) -> Result<Option<Self>> {
+        let name = slot.name();
+        let Some(row) = client.query_typed_opt(SLOT, &[(&name, Type::TEXT)]).await? else { return Ok(None) };
+        if !row.get::<_, bool>(0) {
+            let message = format!("the slot {name} belongs to another database or program; choose another --slot");
+            return Err(Fault::lasting(message));
+        }
+        let confirmed = row.get::<_, Option<&str>>(2).and_then(parse_lsn).unwrap_or_default();
+        Ok(Some(Self { reader: row.get(1), confirmed, is_lost: row.get(3) }))
+    }
+
+    async fn read_unused(client: &Client, slot: &Slot) -> Result<Option<Self>> {
+        match Self::read(client, slot).await? {
+            Some(Self { reader: Some(process), .. }) => Err(Fault::passing(format!(
+                "the slot {} is in use by PostgreSQL's process {process}; stop the capture that runs there, \
+                 or choose another --slot",
+                slot.name()
+            ))),
+            state => Ok(state),
+        }
+    }
+}
+
+struct Cluster {
+    system: u64,
+    timeline: u32,
+    end_of_log: Lsn,
+}
+
+impl Cluster {
+    async fn identify(replication: &mut Replication) -> Result<Self> {
+        let read = |row: &[String]| {
+            let [system, timeline, end, ..] = row else { return None };
+            Some(Self { system: system.parse().ok()?, timeline: timeline.parse().ok()?, end_of_log: parse_lsn(end)? })
+        };
+        read(&replication.row("IDENTIFY_SYSTEM").await?).ok_or_else(Fault::malformed)
+    }
+
+    /// Whether its log has all that was published.
+    async fn has(&self, place: &Place, replication: &mut Replication) -> Result<bool> {
+        if place.timeline >= self.timeline {
+            return Ok(place.timeline == self.timeline && place.lsn <= self.end_of_log);
+        }
+        let history = replication.row(&format!("TIMELINE_HISTORY {}", self.timeline)).await?.pop().unwrap_or_default();
+        let end = history.lines().find_map(|line| line.strip_prefix(&format!("{}\t", place.timeline)));
+        Ok(end.and_then(|rest| parse_lsn(rest.split('\t').next()?)).is_some_and(|end| place.lsn <= end))
+    }
+}
+
+pub struct Started {
+    pub client: Client,
+    pub changes: Changes,
+    pub feedback: Feedback,
+    pub cursor: Cursor,
+    pub place: Place,
+    pub tables: usize,
+}
+
+/// Only the first start of a process checks what the user typed, or accepts a gap.
+pub async fn start(capture: &Capture, is_first: bool) -> Result<Started> {
+    let Capture { address, slot, hub, .. } = capture;
+    // The hub first, so that the database is left alone while the hub is down, or refuses this publisher.
+    let wanted = Wanted::by_anyone(hub, &capture.publisher).await?;
+    let client = connect(address).await?;
+    let has_free_slot = check_server(&client).await?;
+    let mut replication = Replication::connect(address).await?;
+    let cluster = Cluster::identify(&mut replication).await?;
+    let mut state = SlotState::read_unused(&client, slot).await?;
+    let (mut cursor, mut place) = Cursor::read(hub, slot).await?;
+    let plan = Plan::make(capture, &client, is_first).await?;
+
+    let gap = find_gap(slot, &place, &cluster, state.as_ref(), &plan, &mut replication).await?;
+    if let Some(gap) = &gap
+        && !(is_first && capture.accepts_gap)
+    {
+        return Err(Fault::lasting(format!(
+            "{gap}; to go on from here, add --accept-gap, and --backfill for the rows"
+        )));
+    }
+    if gap.is_some() || place.lsn == 0 {
+        place = Place { system: cluster.system, ..Place::default() };
+    }
+    (place.timeline, place.publisher) = (cluster.timeline, capture.publisher.clone());
+    if capture.backfills && !place.has_had_backfill {
+        if !plan.captured.is_empty() && !plan.captured.iter().any(|name| wanted.has(name)) {
+            return Err(nobody_wants_loads(&capture.publisher));
+        }
+        place.has_had_backfill = true;
+        place.add_pending([Range::ALL]);
+    } else if capture.backfills && is_first && place.job.is_none() && place.pending.is_empty() {
+        capture.note("this capture has had its --backfill; `changehub backfill` sends the rows again");
+    }
+    if state.is_none() && !has_free_slot {
+        return Err(Fault::lasting("all replication slots are taken; drop one, or raise max_replication_slots"));
+    }
+    if let Some(gap) = gap {
+        capture.note(format!("warning: going on, although {gap}"));
+    }
+    if state.take_if(|state| state.is_lost || plan.lacks_publication).is_some() {
+        replication.query(&format!("DROP_REPLICATION_SLOT \"{}\"", slot.name())).await?;
+    }
+
+    match plan.apply(capture, state.is_some()).await {
+        Err(fault) if state.is_some() && (fault.passes || !is_first) => {
+            capture.warn_once(format!("cannot follow a change of the tables yet: {fault}"));
+        }
+        applied => applied?,
+    }
+    if place.lsn == 0 {
+        // Claims the slot first, so that a crash does not leave one that seems to be another hub's.
+        cursor.store(hub, place.position()).await?;
+        place.lsn = match state {
+            Some(state) => state.confirmed,
+            None => create_slot(capture, &mut replication).await?,
+        };
+    }
+    cursor.store(hub, place.position()).await?;
+    let (changes, feedback) = replication.start(slot.name(), &[slot.inserts(), slot.updates()], place.lsn).await?;
+    // Only now is the slot held, and PostgreSQL skips ahead to its position without a word.
+    if SlotState::read(&client, slot).await?.is_none_or(|state| state.confirmed > place.lsn) {
+        return Err(Fault::passing(format!("the slot {} was moved while the capture started", slot.name())));
+    }
+    plan.warn(capture);
+    Ok(Started { client, changes, feedback, cursor, place, tables: plan.captured.len() })
+}
+
+/// Returns whether there is room for another slot.
+async fn check_server(client: &Client) -> Result<bool> {
+    let row = client.query_typed_one(SERVER, &[]).await?;
+    match (row.get::<_, &str>(0), row.get(1)) {
+        (_, true) => Err(Fault::passing("this PostgreSQL is a standby; name its primary")),
+        ("logical", _) => Ok(row.get(2)),
+        (level, _) => Err(Fault::lasting(format!(
+            "wal_level is {level}, which logs too little; have a superuser run ALTER SYSTEM SET wal_level = logical, \
+             and restart PostgreSQL"
+        ))),
+    }
+}
+
+/// Why changes may be missing or doubled if the capture goes on.
+async fn find_gap(
+    slot: &Slot,
+    place: &Place,
+    cluster: &Cluster,
+    state: Option<&SlotState>,
+    plan: &Plan,
+    replication: &mut Replication,
+) -> Result<Option<String>> {
+    let (name, lsn) = (slot.name(), show_lsn(place.lsn));
+    Ok(Some(match state {
+        Some(_) if place.lsn == 0 && place.system != cluster.system => format!(
+            "this hub does not know the slot {name}, which may be another hub's (each hub needs a --slot of its own)"
+        ),
+        _ if place.lsn == 0 => return Ok(None),
+        _ if place.system != cluster.system => format!(
+            "the hub had the slot {name} from another PostgreSQL cluster (a second source needs a --slot of its own)"
+        ),
+        _ if !cluster.has(place, replication).await? => {
+            format!("the hub has changes up to {lsn} that the database lacks, as after a restore or a failover")
+        }
+        None => format!("the slot {name} is gone, so the changes since {lsn} are lost"),
+        Some(state) if state.is_lost => format!(
+            "PostgreSQL has given up the slot {name}, so the changes since {lsn} are lost (see max_slot_wal_keep_size)"
+        ),
+        Some(state) if state.confirmed > place.lsn => format!(
+            "the changes from {lsn} to {} are lost: the slot {name} was made anew or read by something else, \
+             or the hub was restored from a backup",
+            show_lsn(state.confirmed)
+        ),
+        Some(_) if plan.lacks_publication => {
+            format!("a publication of the slot {name} was dropped, so the changes since {lsn} cannot be read")
+        }
+        Some(_) => return Ok(None),
+    }))
+}
+
+async fn create_slot(capture: &Capture, replication: &mut Replication) -> Result<Lsn> {
+    let command = format!("CREATE_REPLICATION_SLOT \"{}\" LOGICAL pgoutput NOEXPORT_SNAPSHOT", capture.slot.name());
+    let mut creation = std::pin::pin!(replication.row(&command));
+    let row = match tokio::time::timeout(SLOW_SLOT, &mut creation).await {
+        Ok(row) => row?,
+        Err(_) => {
+            capture.note("making the slot, which waits until the database's open transactions end");
+            creation.await?
+        }
+    };
+    row.get(1).and_then(|lsn| parse_lsn(lsn)).ok_or_else(Fault::malformed)
+}
+
+/// Removes the slot and the publications. Returns what there was, and the cluster's identifier.
+pub async fn drop_from_database(address: &Address, slot: &Slot) -> Result<(Vec<String>, u64)> {
+    let (client, mut replication) = (connect(address).await?, Replication::connect(address).await?);
+    let (system, mut dropped) = (Cluster::identify(&mut replication).await?.system, Vec::new());
+    let mut publications = Vec::new();
+    for name in [slot.inserts(), slot.updates()] {
+        publications.extend(publication::exists(&client, &name).await?.then_some(name));
+    }
+    if SlotState::read_unused(&client, slot).await?.is_some() {
+        let name = slot.name();
+        if publications.is_empty() {
+            return Err(Fault::lasting(format!(
+                "the slot {name} has no publication of a capture, and may be another program's; \
+                 if it is not, run: SELECT pg_drop_replication_slot('{name}')"
+            )));
+        }
+        replication.query(&format!("DROP_REPLICATION_SLOT \"{name}\"")).await?;
+        dropped.push(format!("the slot {name}"));
+    }
+    for name in publications {
+        let statement = format!("DROP PUBLICATION {name}");
+        let advise =
+            |error| Fault::from(error).with_remedy(format!("the slot is gone, so have its owner run: {statement}"));
+        client.batch_execute(&statement).await.map_err(advise)?;
+        dropped.push(format!("the publication {name}"));
+    }
+    Ok((dropped, system))
+}
+
+/// Removes the cursor, unless it is another cluster's. Returns whether there was one.
+pub async fn drop_from_hub(hub: &Hub, slot: &Slot, system: u64) -> Result<bool> {
+    let (mut cursor, place) = Cursor::read(hub, slot).await?;
+    if place.system == system {
+        cursor.store(hub, Vec::new()).await?;
+    }
+    Ok(place.system == system)
+}
