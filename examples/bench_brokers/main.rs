@@ -30,7 +30,7 @@ const JVM: &[&str] = &["-Xmx1g", "-XX:+UseParallelGC"];
 struct Args {
     #[arg(value_enum)]
     broker: Broker,
-    /// Events in a round [default: 200,000 for Kafka, else 20,000]
+    /// Events in a round [default: 600,000 for Kafka, else 20,000]
     #[arg(long, value_parser = clap::value_parser!(i64).range(1..))]
     events: Option<i64>,
     /// Rounds, after one that warms the broker up
@@ -95,7 +95,10 @@ impl Hub {
                 return Ok(start.elapsed());
             }
             ensure!(start.elapsed().as_secs() < 60, "the journal does not empty: {}", status.problem);
-            tokio::time::sleep(Duration::from_millis(5)).await;
+            // Asking takes CPU from the hub and the broker, so it waits for a third of the time that seems to be left.
+            let (left, done) = (status.depth as f64, (self.events as f64 - status.depth as f64).max(1.0));
+            let wait = (start.elapsed().as_secs_f64() * left / done / 3.0).clamp(0.005, 0.1);
+            tokio::time::sleep(Duration::from_secs_f64(wait.min(start.elapsed().as_secs_f64()))).await;
         }
     }
 
@@ -145,7 +148,7 @@ async fn main() -> Result<()> {
     let mut process = serve.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().context("set CHANGEHUB_BIN")?;
     let line = BufReader::new(process.stdout.as_mut().context("no stdout")?).lines().next().context("no hub")??;
     let client = Client::connect(line.trim_start_matches("listening on ")).await?;
-    let events = args.events.unwrap_or(if matches!(args.broker, Broker::Kafka) { 200_000 } else { 20_000 });
+    let events = args.events.unwrap_or(if matches!(args.broker, Broker::Kafka) { 600_000 } else { 20_000 });
     let hub = Hub { process, client, events };
     match args.broker {
         Broker::Kafka => {

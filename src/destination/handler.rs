@@ -1,6 +1,6 @@
 //! The interface of a handler: open, handle, close.
 
-use std::{fmt::Write, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -27,8 +27,12 @@ impl Parcel {
     }
 }
 
-pub fn push_idempotency_key(Delivery { journal, offset, requeues, .. }: &Delivery, out: &mut String) {
-    let _ = write!(out, "{journal:016x}-{offset}-{requeues}");
+pub fn push_idempotency_key(delivery: &Delivery, out: &mut String) {
+    out.push_str(str::from_utf8(&delivery.journal_in_hex()).expect("digits are ASCII"));
+    for number in [delivery.offset, delivery.requeues.into()] {
+        out.push('-');
+        out.push_str(itoa::Buffer::new().format(number));
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Debug)]

@@ -1,74 +1,96 @@
 //! What a broker is told about an event beside its body.
 
+use std::sync::Arc;
+
 use super::handler::push_idempotency_key;
 use crate::{
-    event::{Delivery, Skimmed},
+    event::{Contents, Delivery, ValueRef},
     format::operation_word,
 };
 
-#[derive(Clone, Default, Debug)]
+#[derive(Clone, Debug)]
 pub struct Label {
-    /// The key, publisher, name and idempotency key, in one allocation.
-    text: String,
-    ends: [usize; 3],
+    /// The labels of a batch share it.
+    text: Arc<String>,
+    cuts: [usize; 5],
     pub operation: &'static str,
 }
 
-impl Label {
-    pub fn of(delivery: &Delivery) -> Result<Self, String> {
-        let event = Skimmed::read_allowing_notices(&delivery.event).map_err(|invalid| invalid.cause)?;
-        let mut text = record_key(&event);
-        let ends = ["", event.publisher, event.name].map(|part| {
+/// A label whose batch is still being written.
+#[derive(Default)]
+pub struct Draft {
+    /// Around the key, publisher, name and idempotency key.
+    cuts: [usize; 5],
+    operation: &'static str,
+}
+
+impl Draft {
+    /// Appends to the batch's `text`.
+    pub fn write(delivery: &Delivery, event: &Contents, text: &mut String) -> Self {
+        let start = text.len();
+        push_record_key(event, text);
+        let [key, publisher, name] = ["", event.publisher, event.name].map(|part| {
             text.push_str(part);
             text.len()
         });
-        push_idempotency_key(delivery, &mut text);
-        Ok(Self { text, ends, operation: operation_word(event.operation) })
+        push_idempotency_key(delivery, text);
+        Self { cuts: [start, key, publisher, name, text.len()], operation: operation_word(event.operation()) }
     }
 
+    pub fn finish(self, text: Arc<String>) -> Label {
+        Label { text, cuts: self.cuts, operation: self.operation }
+    }
+}
+
+impl Label {
     /// Names the record. Brokers store it and partition by it, so it must never change.
     pub fn key(&self) -> &str {
-        &self.text[..self.ends[0]]
+        self.part(0)
     }
 
     pub fn publisher(&self) -> &str {
-        &self.text[self.ends[0]..self.ends[1]]
+        self.part(1)
     }
 
     pub fn name(&self) -> &str {
-        &self.text[self.ends[1]..self.ends[2]]
+        self.part(2)
     }
 
     pub fn idempotency_key(&self) -> &str {
-        &self.text[self.ends[2]..]
+        self.part(3)
+    }
+
+    #[inline]
+    fn part(&self, index: usize) -> &str {
+        &self.text[self.cuts[index]..self.cuts[index + 1]]
     }
 }
 
 /// The ordering key, or else `publisher:name:value:value` with the key's new values.
-fn record_key(event: &Skimmed) -> String {
+fn push_record_key(event: &Contents, out: &mut String) {
     if !event.ordering_key.is_empty() {
-        return String::from_utf8_lossy(event.ordering_key).into_owned();
+        return out.push_str(event.ordering_key);
     }
-    let mut key = String::with_capacity(96);
-    push_part(event.publisher, &mut key);
-    push_part(event.name, &mut key);
-    key.make_ascii_lowercase();
-    if event.key.is_some() {
-        for (_, value) in event.key_fields().filter_map(|name| event.key_values(name)) {
-            push_part(&value.key_text(), &mut key);
+    let start = out.len();
+    push_part(event.publisher, out);
+    push_part(event.name, out);
+    out[start..].make_ascii_lowercase();
+    for value in event.key() {
+        match value {
+            // The same text as `key_text`, without allocating.
+            ValueRef::Int(number) => push_part(itoa::Buffer::new().format(number), out),
+            value => push_part(&value.key_text(), out),
         }
     }
-    key.pop();
-    key
+    out.pop();
 }
 
-fn push_part(part: &str, key: &mut String) {
-    for character in part.chars() {
-        if matches!(character, ':' | '\\') {
-            key.push('\\');
-        }
-        key.push(character);
+fn push_part(mut part: &str, key: &mut String) {
+    while let Some(at) = part.bytes().position(|byte| matches!(byte, b':' | b'\\')) {
+        key.extend([&part[..at], "\\", &part[at..=at]]);
+        part = &part[at + 1..];
     }
+    key.push_str(part);
     key.push(':');
 }
 
@@ -80,7 +102,15 @@ mod tests {
     use super::*;
 
     fn key(event: Event) -> String {
-        record_key(&Skimmed::read(&event.encode_to_vec()).unwrap())
+        let (bytes, mut text) = (event.encode_to_vec(), "Another Label".to_owned());
+        let delivery = Delivery { journal: 0x0a_0000_0000_00f1, offset: 12, requeues: 3, ..Default::default() };
+        let label = Draft::write(&delivery, &Contents::read(&bytes).unwrap(), &mut text).finish(text.clone().into());
+        assert!(text.starts_with("Another Label"));
+        assert_eq!(
+            [label.publisher(), label.name(), label.idempotency_key()],
+            ["Shop", "Lines", "000a0000000000f1-12-3"]
+        );
+        label.key().to_owned()
     }
 
     #[test]

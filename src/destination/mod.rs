@@ -31,7 +31,7 @@ use changehub::proto;
 use self::{
     doubt::Doubt,
     handler::{Handler, Parcel},
-    label::Label,
+    label::Draft,
     setup::Setup,
 };
 pub use self::{
@@ -40,7 +40,7 @@ pub use self::{
     worker::{Load, Worker},
 };
 use crate::{
-    event::{Delivery, Identity},
+    event::{Contents, Delivery, Identity},
     format::{Encoder, find_word},
     limits::MIB,
 };
@@ -133,12 +133,12 @@ impl Destination {
     /// Writes deliveries in the destination's format, up to the first that cannot be.
     pub fn pack(&self, deliveries: Vec<Delivery>, identities: Vec<Identity>) -> Load {
         let leases = deliveries.iter().map(|delivery| delivery.lease).collect();
-        let size =
-            self.encoder.as_ref().map_or(0, |_| deliveries.iter().map(|delivery| 2 * delivery.event.len()).sum());
+        let size = self.encoder.as_ref().map_or(0, |_| deliveries.iter().map(usual_body_size).sum());
         let (mut bodies, mut written, mut unwritable) =
             (Vec::with_capacity(size), Vec::with_capacity(deliveries.len()), None);
+        let (mut event, mut labels) = (Contents::default(), String::new());
         for delivery in &deliveries {
-            match self.write(delivery, &mut bodies) {
+            match self.write(delivery, &mut event, &mut bodies, &mut labels) {
                 Ok(label) => written.push((bodies.len(), label)),
                 Err(cause) => unwritable = Some(cause),
             }
@@ -147,20 +147,37 @@ impl Destination {
                 break;
             }
         }
-        let (bodies, mut start) = (Bytes::from(bodies), 0);
+        let (bodies, labels, mut start) = (Bytes::from(bodies), Arc::new(labels), 0);
         let parcels =
             deliveries.into_iter().zip(identities).zip(written).map(|((delivery, identity), (end, label))| Parcel {
                 delivery,
                 identity,
                 body: bodies.slice(std::mem::replace(&mut start, end)..end),
-                label,
+                label: label.finish(labels.clone()),
             });
         Load { leases, parcels: parcels.collect(), unwritable }
     }
 
-    /// Appends a delivery's body, and returns its label.
-    fn write(&self, delivery: &Delivery, bodies: &mut Vec<u8>) -> Result<Label, String> {
-        self.encoder.as_ref().map_or(Ok(()), |encoder| encoder.encode(delivery, bodies))?;
-        if self.handler.needs_labels() { Label::of(delivery) } else { Ok(Label::default()) }
+    /// Appends a delivery's body and label. `event` is only room to read it into.
+    fn write<'a>(
+        &self,
+        delivery: &'a Delivery,
+        event: &mut Contents<'a>,
+        bodies: &mut Vec<u8>,
+        labels: &mut String,
+    ) -> Result<Draft, String> {
+        let mut encode = |event: Option<&Contents>| {
+            self.encoder.as_ref().map_or(Ok(()), |encoder| encoder.encode_with(delivery, event, bodies))
+        };
+        if !self.handler.needs_labels() {
+            return encode(None).map(|()| Draft::default());
+        }
+        event.read_another(&delivery.event).map_err(|invalid| invalid.cause)?;
+        encode(Some(event)).map(|()| Draft::write(delivery, event, labels))
     }
+}
+
+/// Enough for most, so that a batch's buffer is seldom copied to grow.
+fn usual_body_size(delivery: &Delivery) -> usize {
+    2 * delivery.event.len() + 192
 }

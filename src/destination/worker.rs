@@ -29,6 +29,9 @@ pub struct Load {
 impl Load {
     /// Keeps the leases that are `live`.
     pub fn retain(&mut self, live: &[bool]) {
+        if !live.contains(&false) {
+            return;
+        }
         self.unwritable.take_if(|_| !live[self.parcels.len()]);
         let (mut leases, mut parcels) = (live.iter(), live.iter());
         self.leases.retain(|_| leases.next() == Some(&true));
@@ -49,12 +52,7 @@ impl Worker {
     /// Returns a result for each lease that was tried. `outages` is the journal's count of them in a row.
     pub async fn send(&mut self, load: &Load, outages: u32) -> Vec<Result<(), Fault>> {
         let outcomes = if load.parcels.is_empty() { Vec::new() } else { self.handle(&load.parcels).await };
-        let mut results: Vec<_> = load
-            .parcels
-            .iter()
-            .zip(outcomes)
-            .map(|(parcel, outcome)| self.destination.weigh(parcel, outcome, outages))
-            .collect();
+        let mut results = self.destination.weigh(&load.parcels, outcomes, outages);
         if let Some(cause) = load.unwritable.clone().filter(|_| results.len() == load.parcels.len()) {
             results.push(Err(Fault { blame: Blame::Reject, reason: cause, delay: None }));
         }
@@ -92,9 +90,16 @@ impl Worker {
 }
 
 impl Destination {
-    fn weigh(&self, parcel: &Parcel, outcome: Outcome, outages: u32) -> Result<(), Fault> {
-        let judgement =
-            self.doubt.as_ref().map_or(Judgement::Believed, |doubt| doubt.locked().judge(parcel, &outcome, outages));
+    fn weigh(&self, parcels: &[Parcel], outcomes: Vec<Outcome>, outages: u32) -> Vec<Result<(), Fault>> {
+        let mut doubt = self.doubt.as_ref().map(Locking::locked);
+        let weigh = |(parcel, outcome): (&Parcel, Outcome)| {
+            let judgement = doubt.as_mut().map_or(Judgement::Believed, |doubt| doubt.judge(parcel, &outcome, outages));
+            self.blame(outcome, judgement)
+        };
+        parcels.iter().zip(outcomes).map(weigh).collect()
+    }
+
+    fn blame(&self, outcome: Outcome, judgement: Judgement) -> Result<(), Fault> {
         let (blame, reason, wait) = match (outcome, judgement) {
             (Outcome::Success, _) => return Ok(()),
             (Outcome::Unavailable { reason, retry_after }, _) => (Blame::Unavailable, reason, retry_after),

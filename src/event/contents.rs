@@ -6,7 +6,7 @@ use changehub::proto::Operation;
 use prost_types::{Duration, Timestamp};
 
 use super::{
-    Entry, Invalid, Sorted, ValueRef, same_value,
+    Delivery, Entry, Invalid, Sorted, ValueRef, same_value,
     wire::{Fields, Malformed, Seconds, tag},
 };
 
@@ -42,8 +42,17 @@ impl<'a> Contents<'a> {
 
     /// Does not check the event again, as `Skimmed` would.
     pub fn read(bytes: &'a [u8]) -> Result<Self, Invalid> {
-        let (mut event, mut fields) = (Self::default(), Fields(bytes));
-        let (mut before, mut after) = (Vec::with_capacity(USUAL_FIELDS), Vec::with_capacity(USUAL_FIELDS));
+        let mut event = Self::default();
+        event.read_another(bytes)?;
+        Ok(event)
+    }
+
+    /// As `read`, into the lists that are there.
+    pub fn read_another(&mut self, bytes: &'a [u8]) -> Result<(), Invalid> {
+        let (mut before, mut after) =
+            (emptied(&mut self.before.0, USUAL_FIELDS), emptied(&mut self.after.0, USUAL_FIELDS));
+        *self = Self { key_fields: emptied(&mut self.key_fields, 0), ..Self::default() };
+        let (event, mut fields) = (self, Fields(bytes));
         let (mut time, mut ttl) = (None::<Seconds>, None::<Seconds>);
         while let Some(field) = fields.read()? {
             match field.number {
@@ -73,7 +82,7 @@ impl<'a> Contents<'a> {
         event.time = time.map(|Seconds { seconds, nanos }| Timestamp { seconds, nanos });
         event.ttl = ttl.map(|Seconds { seconds, nanos }| Duration { seconds, nanos });
         (event.before, event.after) = (Sorted::new(before), Sorted::new(after));
-        Ok(event)
+        Ok(())
     }
 
     pub fn operation(&self) -> Operation {
@@ -103,6 +112,19 @@ impl<'a> Contents<'a> {
         let names = self.key_fields.iter().filter(|_| self.operation() != Operation::Truncate);
         names.filter_map(|name| first.find(name.as_bytes()).or_else(|| second.find(name.as_bytes()))).map(Entry::value)
     }
+}
+
+impl Delivery {
+    /// As `{:016x}` writes it, in a fraction of the time.
+    pub fn journal_in_hex(&self) -> [u8; 16] {
+        std::array::from_fn(|place| b"0123456789abcdef"[(self.journal >> (60 - 4 * place)) as usize & 15])
+    }
+}
+
+fn emptied<T>(list: &mut Vec<T>, capacity: usize) -> Vec<T> {
+    list.clear();
+    list.reserve(capacity);
+    std::mem::take(list)
 }
 
 /// Reads a message whose fields 1 to `N` are strings.

@@ -2,7 +2,7 @@
 
 use super::{
     Invalid, Quoted, Side,
-    value::{DECIMAL, TEXT, ValueRef, is_plainly_valid},
+    value::{DECIMAL, TEXT, ValueRef, is_plainly_valid, plain_int},
     wire::{Fields, Malformed, tag},
 };
 
@@ -47,7 +47,15 @@ impl<'a> Entry<'a> {
         }
     }
 
+    #[inline]
     pub fn value(self) -> ValueRef<'a> {
+        match split_plain(self.encoded).and_then(|(_, value)| plain_int(value)) {
+            Some(number) => ValueRef::Int(number),
+            None => self.any_value(),
+        }
+    }
+
+    fn any_value(self) -> ValueRef<'a> {
         let value = match split_plain(self.encoded) {
             Some((_, value)) => ValueRef::merge(None, value).ok(),
             None => decode(self.encoded).ok().map(|(_, value)| value),
@@ -197,6 +205,10 @@ pub struct Sorted<'a>(pub Vec<Entry<'a>>);
 
 impl<'a> Sorted<'a> {
     pub(super) fn new(mut entries: Vec<Entry<'a>>) -> Self {
+        // Many encoders write them in order. The first bytes mostly decide, which spares a call.
+        if entries.is_sorted_by(|a, b| a.name.first() < b.name.first() || a.name < b.name) {
+            return Self(entries);
+        }
         entries.sort_by_key(|entry| entry.name);
         entries.dedup_by(|later, earlier| {
             let repeated = later.name == earlier.name;

@@ -59,7 +59,7 @@ impl<'a> ValueRef<'a> {
             value = Some(match field.number {
                 1 => field.varint().map(|_| Self::Null)?,
                 2 => Self::Bool(field.varint()? != 0),
-                3 => field.varint().map(|zigzag| Self::Int((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)))?,
+                3 => Self::Int(from_zigzag(field.varint()?)),
                 4 => Self::Double(f64::from_bits(field.fixed64()?)),
                 5 => Self::Text(field.text()?),
                 6 => Self::Bytes(field.bytes()?),
@@ -96,13 +96,25 @@ impl<'a> ValueRef<'a> {
 /// The first byte of a `Value` message of that kind.
 pub(super) const TEXT: u8 = 5 << 3 | 2;
 pub(super) const DECIMAL: u8 = 7 << 3 | 2;
+const INT: u8 = 3 << 3;
+
+/// The number in a `Value` message that is one int of up to nine bytes, without the cost of `merge`.
+#[inline(always)]
+pub(super) fn plain_int(message: &[u8]) -> Option<i64> {
+    let [INT, ref low @ .., high @ ..0x80] = *message else { return None };
+    let add = |number: u64, &byte: &u8| (byte >= 0x80).then_some(number << 7 | u64::from(byte & 0x7f));
+    if low.len() < 9 { low.iter().rev().try_fold(high.into(), add).map(from_zigzag) } else { None }
+}
+
+fn from_zigzag(number: u64) -> i64 {
+    (number >> 1) as i64 ^ -((number & 1) as i64)
+}
 
 /// Whether a `Value` message is one of the usual short forms, and valid. The rest take `merge` and `check`.
 #[inline(always)]
 pub(super) fn is_plainly_valid(message: &[u8]) -> bool {
     const NULL: u8 = 1 << 3;
     const BOOL: u8 = 2 << 3;
-    const INT: u8 = 3 << 3;
     const DOUBLE: u8 = 4 << 3 | 1;
     match *message {
         [TEXT, length @ ..0x80, ref text @ ..] => text.len() == usize::from(length) && text.is_ascii(),

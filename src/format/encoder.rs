@@ -72,23 +72,31 @@ impl Encoder {
 
     /// Appends one body, or nothing. An error is why this event can never be written so.
     pub fn encode(&self, delivery: &Delivery, out: &mut Vec<u8>) -> Result<(), String> {
-        let start = out.len();
-        self.write(delivery, out).inspect_err(|_| out.truncate(start))
+        self.encode_with(delivery, None, out)
     }
 
-    fn write(&self, delivery: &Delivery, out: &mut Vec<u8>) -> Result<(), String> {
+    /// As `encode`, for a caller that may have read the event already.
+    pub fn encode_with(&self, delivery: &Delivery, event: Option<&Contents>, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        self.write(delivery, event, out).inspect_err(|_| out.truncate(start))
+    }
+
+    fn write(&self, delivery: &Delivery, event: Option<&Contents>, out: &mut Vec<u8>) -> Result<(), String> {
         if let Some(transform) = &self.transform {
             return transform.write(delivery, self.numbers, out).map_err(|cause| format!("transform: {cause}"));
         }
-        let event = || Contents::read(&delivery.event).map_err(|invalid| invalid.cause);
-        match self.kind {
-            Kind::Json => write::write(delivery, &event()?, self.numbers, out),
-            Kind::Xml => xml::write(delivery, &event()?, out),
-            Kind::CloudEvents => cloudevents::write(delivery, &event()?, self.numbers, out),
-            Kind::Debezium => debezium::write(delivery, &event()?, self.numbers, out)?,
-            Kind::Protobuf => {
+        match (self.kind, event) {
+            (Kind::Json, Some(event)) => write::write(delivery, event, self.numbers, out),
+            (Kind::Xml, Some(event)) => xml::write(delivery, event, out),
+            (Kind::CloudEvents, Some(event)) => cloudevents::write(delivery, event, self.numbers, out),
+            (Kind::Debezium, Some(event)) => debezium::write(delivery, event, self.numbers, out)?,
+            (Kind::Protobuf, _) => {
                 Delivery { lease: 0, ..delivery.clone() }.put_head(out);
                 out.extend_from_slice(&delivery.event);
+            }
+            (_, None) => {
+                let event = Contents::read(&delivery.event).map_err(|invalid| invalid.cause)?;
+                self.write(delivery, Some(&event), out)?;
             }
         }
         Ok(())

@@ -26,17 +26,17 @@ pub(super) fn write(delivery: &Delivery, event: &Contents, numbers: Numbers, out
     }
     write_time(timestamp(delivery.accepted_nanos), object.key("accept_time"));
     if journaled {
-        write_quoted(format_args!("{:016x}", delivery.journal), object.key("journal"));
+        write_text(delivery.journal_in_hex(), object.key("journal"));
         write_integer(delivery.requeues, object.key("requeues"));
     }
     object.close();
 }
 
 fn write_event(event: &Contents, numbers: Numbers, object: &mut ObjectWriter) {
-    object.text("publisher", event.publisher);
-    object.text("name", event.name);
+    write_member("publisher", event.publisher, object);
+    write_member("name", event.name, object);
     match Operation::try_from(event.operation) {
-        Ok(operation) => object.text("operation", operation_word(operation)),
+        Ok(operation) => write_member("operation", operation_word(operation), object),
         Err(_) => write_integer(event.operation, object.key("operation")),
     }
     if !event.key_fields.is_empty() {
@@ -50,7 +50,7 @@ fn write_event(event: &Contents, numbers: Numbers, object: &mut ObjectWriter) {
     if event.operation() == Operation::Update {
         write_texts(event.changed(), object.key("changed"));
     }
-    object.text("id", event.id);
+    write_member("id", event.id, object);
     if let Some(time) = event.time {
         write_time(time, object.key("time"));
     }
@@ -59,8 +59,8 @@ fn write_event(event: &Contents, numbers: Numbers, object: &mut ObjectWriter) {
         Contents::ORIGIN.into_iter().zip(texts).for_each(|(key, text)| origin.text(key, text));
         origin.close();
     }
-    object.text("company", event.company);
-    object.text("division", event.division);
+    write_member("company", event.company, object);
+    write_member("division", event.division, object);
     if !event.attributes.is_empty() {
         let mut attributes = ObjectWriter::open(object.key("attributes"));
         event.attributes.iter().for_each(|(name, text)| write_text(text, attributes.key(name)));
@@ -69,13 +69,21 @@ fn write_event(event: &Contents, numbers: Numbers, object: &mut ObjectWriter) {
     if !event.payload.is_empty() {
         write_value(ValueRef::Bytes(event.payload), numbers, object.key("payload"));
     }
-    object.text("content_type", event.content_type);
-    object.text("ordering_key", event.ordering_key);
+    write_member("content_type", event.content_type, object);
+    write_member("ordering_key", event.ordering_key, object);
     if event.priority != 0 {
         write_integer(event.priority, object.key("priority"));
     }
     if let Some(ttl) = event.ttl {
         write_quoted(ttl, object.key("ttl"));
+    }
+}
+
+/// As `ObjectWriter::text`, with the key checked by the compiler instead of for each event.
+#[inline(always)]
+fn write_member(key: &'static str, text: &str, object: &mut ObjectWriter) {
+    if !text.is_empty() {
+        write_text(text, object.key(key));
     }
 }
 

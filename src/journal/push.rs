@@ -35,13 +35,17 @@ impl Journal {
         self.backoff = Backoff::default();
     }
 
-    /// Which of the leases that a worker took a while ago it may still send.
+    /// Which of the leases that a worker took a while ago it may still send. They come in the order that it took them.
     pub fn confirm(&mut self, id: ConsumerId, leases: impl Iterator<Item = u64>, now: Now) -> Vec<bool> {
         if self.is_paused() || self.in_operation || self.backoff.until > now.steady {
             self.end_leases(id, |_| true);
         }
-        let consumer = self.consumer(id);
-        leases.map(|lease| consumer.find(lease).is_some()).collect()
+        let mut live = self.consumer(id).leases().map(|lease| lease.id).peekable();
+        let is_live = |lease| {
+            while live.next_if(|&other| other < lease).is_some() {}
+            live.peek() == Some(&lease)
+        };
+        leases.map(is_live).collect()
     }
 
     /// Settles a worker's batch. The leases past the last result were not tried.

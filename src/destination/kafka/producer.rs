@@ -21,6 +21,8 @@ use crate::{
 
 /// Just below a broker's default `message.max.bytes`.
 const BATCH_BYTES: usize = 1_000_000;
+/// A broker serves one request of a connection at a time, so a small cluster's partitions are spread over this many.
+const CONNECTIONS: usize = 4;
 /// How soon added partitions are used. Java's producer waits as long.
 const RENEW_AFTER: Duration = Duration::from_secs(5 * 60);
 
@@ -39,7 +41,7 @@ pub struct Producer {
     id: ProducerId,
     /// The number of each partition's next record.
     sequences: Vec<i32>,
-    brokers: HashMap<i32, Broker>,
+    brokers: HashMap<Line, Broker>,
     /// Shrinks when the topic refuses a batch.
     batch_bytes: usize,
 }
@@ -49,6 +51,9 @@ impl Drop for Producer {
         self.settings.spare_ids.locked().push(self.id.clone());
     }
 }
+
+/// A broker's id, and which of the connections to it.
+type Line = (i32, usize);
 
 /// The places in the call of the records that go to each partition.
 type Round = BTreeMap<usize, Vec<usize>>;
@@ -77,7 +82,7 @@ impl Producer {
                 Some(_) => continue,
                 None => {}
             }
-            let partition = records::partition(record.key, sizes.len());
+            let partition = records::partition(record.key(), sizes.len());
             sizes[partition] += record.size();
             // A record that is likely to be refused goes alone, so that nothing passes it.
             let overflows = sizes[partition] > self.batch_bytes;
@@ -91,32 +96,44 @@ impl Producer {
         round
     }
 
-    async fn connect_to_leader(&mut self, partition: usize) -> Result<i32, String> {
+    async fn connect_to_leader(&mut self, partition: usize) -> Result<Line, String> {
         let leader = self.metadata.leaders[partition];
-        if let Entry::Vacant(entry) = self.brokers.entry(leader) {
+        let brokers = self.metadata.brokers.len().max(1);
+        let line = (leader, partition / brokers % (CONNECTIONS / brokers).max(1));
+        if let Entry::Vacant(entry) = self.brokers.entry(line) {
             let address = self.metadata.brokers.get(&leader);
             let (host, port) = address.ok_or_else(|| format!("partition {partition} has no leader"))?;
             let broker = Broker::connect(&self.settings, host, *port).await;
             entry.insert(broker.map_err(|cause| format!("broker {leader} is advertised as {host}:{port}: {cause}"))?);
         }
-        Ok(leader)
+        Ok(line)
     }
 
     /// Sends to all leaders at once, and nothing unless each of them can be reached.
     async fn send(&mut self, round: &Round, records: &[Record<'_>]) -> Result<HashMap<usize, Code>, String> {
         // Not the event's time, by which Kafka would delete an old backlog as it arrives.
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        let mut batches: HashMap<i32, Vec<_>> = HashMap::new();
-        for (&partition, places) in round {
-            let leader = self.connect_to_leader(partition).await?;
-            let turn = Turn { producer: self.id.id, epoch: self.id.epoch, sequence: self.sequences[partition] };
-            let batch = records::batch(places.iter().map(|&place| &records[place]), &turn, now);
-            batches.entry(leader).or_default().push((partition, batch));
+        let mut partitions: HashMap<Line, Vec<usize>> = HashMap::new();
+        for &partition in round.keys() {
+            partitions.entry(self.connect_to_leader(partition).await?).or_default().push(partition);
         }
+        let Self { settings, id, sequences, brokers, .. } = self;
+        let request = |partitions: &[usize]| {
+            let places = partitions.iter().flat_map(|partition| &round[partition]);
+            let bytes = places.map(|&place| records[place].size()).sum();
+            let mut request = Request::produce(&settings.topic, partitions.len(), bytes);
+            for &partition in partitions {
+                let turn = Turn { producer: id.id, epoch: id.epoch, sequence: sequences[partition] };
+                let records = round[&partition].iter().map(|&place| &records[place]);
+                request.batch(partition, |out| records::put_batch(records, &turn, now, out));
+            }
+            request
+        };
         let mut calls = Vec::new();
-        for (leader, broker) in &mut self.brokers {
-            if let Some(batches) = batches.remove(leader) {
-                calls.push(broker.call(Request::produce(&self.settings.topic, &batches), |reply| reply.produce()));
+        for (line, broker) in brokers {
+            if let Some(partitions) = partitions.get(line) {
+                // Each is put together while those before it are with the broker.
+                calls.push(async { broker.call(request(partitions), |reply| reply.produce()).await });
             }
         }
         let mut codes = HashMap::new();
@@ -143,7 +160,8 @@ impl Producer {
                 } else if !code.blames_records() {
                     outage = Some(format!("topic {}, partition {partition}: {code}", self.settings.topic));
                 } else if let [place] = places[..] {
-                    let reason = format!("Kafka refuses a record of {} bytes: {code}", records[place].value.len());
+                    let reason =
+                        format!("Kafka refuses a record of {} bytes: {code}", records[place].parcel.body.len());
                     outcomes[place] = Some(Outcome::Unrecoverable(reason));
                 } else {
                     let size: usize = places.iter().map(|&place| records[place].size()).sum();
@@ -195,17 +213,7 @@ impl Connection for Producer {
         {
             return vec![Outcome::unavailable(reason)];
         }
-        let mut records = Vec::with_capacity(parcels.len());
-        for Parcel { label, body, .. } in parcels {
-            let headers = [
-                ("publisher", label.publisher()),
-                ("name", label.name()),
-                ("operation", label.operation),
-                ("idempotency-key", label.idempotency_key()),
-                ("content-type", self.settings.content_type),
-            ];
-            records.push(Record { key: label.key().as_bytes(), value: body, headers });
-        }
+        let records: Vec<_> = parcels.iter().map(|parcel| Record::new(parcel, self.settings.content_type)).collect();
         let mut outcomes = vec![None; records.len()];
         let outage = self.produce(&records, &mut outcomes).await.err().map(Outcome::unavailable);
         outcomes.into_iter().map_while(|outcome| outcome.or_else(|| outage.clone())).collect()

@@ -2,23 +2,64 @@
 
 use bytes::BufMut;
 
-const HEAD_BYTES: usize = 61;
+use crate::destination::handler::Parcel;
+
 /// Where the checksum ends, and what it covers starts.
 const CHECKED_FROM: usize = 21;
-/// The most that a record's lengths and numbers take, with five headers.
-const RECORD_OVERHEAD: usize = 48;
+/// The most that a record's length, attributes, time and place take.
+const RECORD_OVERHEAD: usize = 12;
 
 pub struct Record<'a> {
-    pub key: &'a [u8],
-    pub value: &'a [u8],
-    pub headers: [(&'static str, &'a str); 5],
+    pub parcel: &'a Parcel,
+    content_type: &'static str,
+    /// Of its key, value and headers, as they are written.
+    length: usize,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    pub fn new(parcel: &'a Parcel, content_type: &'static str) -> Self {
+        let mut record = Self { parcel, content_type, length: 0 };
+        let sized = |length| varint_bytes(length) + length;
+        let headers: usize = record.headers().iter().map(|(name, value)| sized(name.len()) + sized(value.len())).sum();
+        record.length = sized(record.key().len()) + sized(parcel.body.len()) + 1 + headers;
+        record
+    }
+
+    pub fn key(&self) -> &'a [u8] {
+        self.parcel.label.key().as_bytes()
+    }
+
+    #[inline(always)]
+    fn headers(&self) -> [(&'static str, &'a str); 5] {
+        let label = &self.parcel.label;
+        [
+            ("publisher", label.publisher()),
+            ("name", label.name()),
+            ("operation", label.operation),
+            ("idempotency-key", label.idempotency_key()),
+            ("content-type", self.content_type),
+        ]
+    }
+
     /// At least what it adds to a batch.
     pub fn size(&self) -> usize {
-        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        RECORD_OVERHEAD + self.key.len() + self.value.len() + headers
+        RECORD_OVERHEAD + self.length
+    }
+
+    fn put(&self, place: usize, out: &mut Vec<u8>) {
+        put_varint(2 + varint_bytes(place) + self.length, out);
+        out.extend_from_slice(&[0, 0]); // No attributes, and the batch's time.
+        put_varint(place, out);
+        put_sized(self.key(), out);
+        put_sized(&self.parcel.body, out);
+        let headers @ [a, b, c, d, e] = self.headers();
+        put_varint(headers.len(), out);
+        // In a loop, each name would be copied by a call.
+        put_header(a, out);
+        put_header(b, out);
+        put_header(c, out);
+        put_header(d, out);
+        put_header(e, out);
     }
 }
 
@@ -29,9 +70,13 @@ pub struct Turn {
     pub sequence: i32,
 }
 
-pub fn batch<'a>(records: impl Iterator<Item = &'a Record<'a>> + Clone, turn: &Turn, millis: i64) -> Vec<u8> {
-    let (count, size) = records.clone().fold((0, HEAD_BYTES), |(count, size), one| (count + 1, size + one.size()));
-    let mut out = Vec::with_capacity(size);
+pub fn put_batch<'a>(
+    records: impl ExactSizeIterator<Item = &'a Record<'a>>,
+    turn: &Turn,
+    millis: i64,
+    out: &mut Vec<u8>,
+) {
+    let (start, count) = (out.len(), records.len() as i32);
     out.put_i64(0); // The first offset, which the broker sets.
     out.put_i32(0); // The length, below.
     out.put_i32(-1); // The leader's epoch, which the broker sets.
@@ -45,34 +90,36 @@ pub fn batch<'a>(records: impl Iterator<Item = &'a Record<'a>> + Clone, turn: &T
     out.put_i16(turn.epoch);
     out.put_i32(turn.sequence);
     out.put_i32(count);
-    let mut one = Vec::new();
-    for (place, record) in records.enumerate() {
-        one.clear();
-        one.put_slice(&[0, 0]); // No attributes, and the batch's time.
-        put_varint(place, &mut one);
-        put_sized(record.key, &mut one);
-        put_sized(record.value, &mut one);
-        put_varint(record.headers.len(), &mut one);
-        for (name, value) in record.headers {
-            put_sized(name.as_bytes(), &mut one);
-            put_sized(value.as_bytes(), &mut one);
-        }
-        put_sized(&one, &mut out);
-    }
-    let (length, checksum) = (out.len() as i32 - 12, crc32c::crc32c(&out[CHECKED_FROM..]));
-    out[8..12].copy_from_slice(&length.to_be_bytes());
-    out[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
-    out
+    records.enumerate().for_each(|(place, record)| record.put(place, out));
+    let batch = &mut out[start..];
+    let (length, checksum) = (batch.len() as i32 - 12, crc32c::crc32c(&batch[CHECKED_FROM..]));
+    batch[8..12].copy_from_slice(&length.to_be_bytes());
+    batch[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
 }
 
 /// Zigzag doubles a number that is not negative.
+#[inline(always)]
 fn put_varint(number: usize, out: &mut Vec<u8>) {
-    crate::event::put_varint(2 * number as u64, out);
+    match number {
+        ..64 => out.push(2 * number as u8),
+        _ => crate::event::put_varint(2 * number as u64, out),
+    }
 }
 
+fn varint_bytes(number: usize) -> usize {
+    if number < 64 { 1 } else { (2 * number).ilog2() as usize / 7 + 1 }
+}
+
+#[inline(always)]
 fn put_sized(bytes: &[u8], out: &mut Vec<u8>) {
     put_varint(bytes.len(), out);
     out.extend_from_slice(bytes);
+}
+
+#[inline(always)]
+fn put_header((name, value): (&str, &str), out: &mut Vec<u8>) {
+    put_sized(name.as_bytes(), out);
+    put_sized(value.as_bytes(), out);
 }
 
 /// MurmurHash2 with Kafka's seed.
@@ -88,4 +135,19 @@ pub fn partition(key: &[u8], partitions: usize) -> usize {
     }
     hash = (hash ^ (hash >> 13)).wrapping_mul(MIX);
     ((hash ^ (hash >> 15)) & 0x7fff_ffff) as usize % partitions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_varint_is_as_long_as_foretold() {
+        for number in (0..31).flat_map(|power| [(1 << power) - 1, 1 << power]) {
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            put_varint(number, &mut ours);
+            prost::encoding::encode_varint(2 * number as u64, &mut theirs);
+            assert_eq!((varint_bytes(number), ours), (theirs.len(), theirs), "{number}");
+        }
+    }
 }

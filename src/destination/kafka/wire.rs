@@ -29,21 +29,27 @@ impl Request {
         frame
     }
 
-    /// Takes each partition's number and record batch.
-    pub fn produce(topic: &str, batches: &[(usize, Vec<u8>)]) -> Self {
+    /// To be followed by a `batch` for each of the partitions, with about `bytes` in all.
+    pub fn produce(topic: &str, partitions: usize, bytes: usize) -> Self {
         let Self(mut out) = Self::new(0, 7);
-        out.reserve(batches.iter().map(|(_, batch)| batch.len() + 8).sum::<usize>() + topic.len() + 32);
+        out.reserve(bytes + 128 * partitions + topic.len());
         out.put_i16(-1); // No transaction.
         out.put_i16(ALL_REPLICAS);
         out.put_i32(REPLICATE_WITHIN_MS);
         out.put_i32(1);
         put_text(topic, &mut out);
-        out.put_i32(batches.len() as i32);
-        for (partition, batch) in batches {
-            out.put_i32(*partition as i32);
-            put_bytes(batch, &mut out);
-        }
+        out.put_i32(partitions as i32);
         Self(out)
+    }
+
+    pub fn batch(&mut self, partition: usize, put: impl FnOnce(&mut Vec<u8>)) {
+        let out = &mut self.0;
+        out.put_i32(partition as i32);
+        out.put_i32(0);
+        let start = out.len();
+        put(out);
+        let length = (out.len() - start) as i32;
+        out[start - 4..start].copy_from_slice(&length.to_be_bytes());
     }
 
     pub fn metadata(topic: &str) -> Self {
