@@ -129,6 +129,9 @@ func (c *Client) Admin() hubpb.AdminServiceClient { return hubpb.NewAdminService
 // Hub returns the generated stub that publishes and receives. It retries nothing.
 func (c *Client) Hub() hubpb.HubServiceClient { return hubpb.NewHubServiceClient(c.conn) }
 
+// Access returns the generated stub for tokens, tenants and the audit. It retries nothing.
+func (c *Client) Access() hubpb.AccessServiceClient { return hubpb.NewAccessServiceClient(c.conn) }
+
 func orZero[T any](options *T) (settings T) {
 	if options != nil {
 		settings = *options

@@ -114,8 +114,16 @@ func fromRPC(err error) error {
 	return err
 }
 
+// A refusedForNow is a refusal that came with changehub-retry.
+type refusedForNow struct{ error }
+
+func (e refusedForNow) Unwrap() error { return e.error }
+
 // isTransient reports whether the same call may work on a new stream.
 func isTransient(err error) bool {
+	if errors.As(err, new(refusedForNow)) {
+		return true
+	}
 	s, ok := status.FromError(err)
 	switch s.Code() {
 	// A stream that is cut off in the middle of a message, or before its trailers, is Internal or Unknown.

@@ -119,7 +119,11 @@ func (c *Consumer) open(ctx context.Context) (*attachment, error) {
 	}
 	if err != nil {
 		a.cancel()
-		return nil, c.client.streamError(err)
+		err = c.client.streamError(err)
+		if a.stream != nil && header(a.stream.Trailer(), "changehub-retry") != "" {
+			err = refusedForNow{err}
+		}
+		return nil, err
 	}
 	return a, nil
 }

@@ -54,6 +54,9 @@ impl Connection {
             Error::Unreachable { ref cause, .. } if cause.contains("certificate") => {
                 anyhow::anyhow!("{error}; check the host name, and name the hub's certificate authority with --tls-ca")
             }
+            Error::Unreachable { ref cause, .. } if cause.contains("does not speak TLS") => {
+                anyhow::anyhow!("{error}; write its address without https://, or start it with --tls-cert")
+            }
             error @ Error::Unreachable { .. } => {
                 anyhow::anyhow!("{error}; start one with `changehub serve`, or name another with --server")
             }

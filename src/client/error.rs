@@ -75,7 +75,9 @@ pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    let cause = error.to_string();
+    // What rustls makes of an answer in plain HTTP.
+    if cause.contains("InvalidContentType") { "it does not speak TLS".into() } else { cause }
 }
 
 /// Whether the same call may work on a new stream.
@@ -84,6 +86,7 @@ pub(super) fn is_transient(status: &Status) -> bool {
         Code::Unavailable | Code::Aborted | Code::Cancelled | Code::DeadlineExceeded => true,
         // What tonic makes of a stream that is cut off in the middle of a message, or before its trailers.
         Code::Internal | Code::Unknown => true,
+        _ if status.metadata().contains_key("changehub-retry") => true,
         // Only a status that the transport made has a source.
         _ => status.source().is_some(),
     }

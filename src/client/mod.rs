@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep};
 use tonic::transport::Endpoint;
 
 use crate::proto::Subscription;
+use crate::proto::access_service_client::AccessServiceClient;
 use crate::proto::admin_service_client::AdminServiceClient;
 use crate::proto::hub_service_client::HubServiceClient;
 use backoff::Backoff;
@@ -84,6 +85,11 @@ impl Client {
     /// The generated stub that publishes and receives. It retries nothing.
     pub fn hub(&self) -> HubServiceClient<Transport> {
         HubServiceClient::new(self.transport.clone()).max_decoding_message_size(RESPONSE_BYTES)
+    }
+
+    /// The generated stub for tokens, tenants and the audit. It retries nothing.
+    pub fn access(&self) -> AccessServiceClient<Transport> {
+        AccessServiceClient::new(self.transport.clone()).max_decoding_message_size(RESPONSE_BYTES)
     }
 
     /// The connection, with its token, for the generated stubs of the other services.

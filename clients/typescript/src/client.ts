@@ -69,6 +69,8 @@ export class Client {
   readonly admin: Stub<typeof proto.AdminService>;
   /** The calls of `HubService` that take one request, such as `pull` and `settle`, with the generated messages. */
   readonly hub: Stub<typeof proto.HubService>;
+  /** Every call of `AccessService`: tokens, tenants and the audit. */
+  readonly access: Stub<typeof proto.AccessService>;
   readonly #connection: Connection;
   readonly #open = new Set<Publisher | Consumer>();
   #closed: Promise<void> | undefined;
@@ -78,6 +80,7 @@ export class Client {
     this.#connection = connection;
     this.admin = makeStub(proto.AdminService, connection);
     this.hub = makeStub(proto.HubService, connection);
+    this.access = makeStub(proto.AccessService, connection);
   }
 
   publisher(options: PublisherOptions = {}): Publisher {

@@ -70,7 +70,7 @@ const TRANSIENT: readonly Code[] = ["UNAVAILABLE", "ABORTED", "CANCELLED", "DEAD
 
 /** Whether the same call may work on a new stream. */
 export function isTransient(error: HubError): boolean {
-  return TRANSIENT.includes(error.code);
+  return TRANSIENT.includes(error.code) || "changehub-retry" in error.metadata;
 }
 
 export function gaveUp(waitedMs: number, cause: HubError | undefined): HubError {

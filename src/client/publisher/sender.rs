@@ -97,7 +97,7 @@ impl Sender {
             self.stream = None;
             lock(&self.shared.state).outbox.rewind();
 
-            if is_transient(&status) || status.metadata().contains_key("changehub-retry") {
+            if is_transient(&status) {
                 if self.interruption.is_none() {
                     self.settings.observer.tell(&status);
                 }

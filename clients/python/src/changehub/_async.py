@@ -23,6 +23,7 @@ from ._sender import Sender
 from ._stream import check_positive
 
 if TYPE_CHECKING:
+    from .v1.access_pb2_grpc import AccessServiceAsyncStub
     from .v1.admin_pb2_grpc import AdminServiceAsyncStub
     from .v1.hub_pb2_grpc import HubServiceAsyncStub
 
@@ -50,6 +51,11 @@ class AsyncClient:
     def hub(self) -> HubServiceAsyncStub:
         """As `admin`, for Publish, Pull, Settle and Tail."""
         return v1.HubServiceStub(self._channel())
+
+    @cached_property
+    def access(self) -> AccessServiceAsyncStub:
+        """As `admin`, for tokens, tenants and the audit."""
+        return v1.AccessServiceStub(self._channel())
 
     def publisher(
         self, *, max_buffered_bytes: int = 8 << 20, give_up_after: float | None = 60, skip_unwanted: bool = False

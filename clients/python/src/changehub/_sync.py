@@ -32,6 +32,8 @@ class Client:
         """The generated stub. It retries nothing, and raises `grpc.RpcError`."""
         self.hub: v1.HubServiceStub = v1.HubServiceStub(self._connection.link.channel)
         """As `admin`, for Publish, Pull, Settle and Tail."""
+        self.access: v1.AccessServiceStub = v1.AccessServiceStub(self._connection.link.channel)
+        """As `admin`, for tokens, tenants and the audit."""
 
     def publisher(
         self, *, max_buffered_bytes: int = 8 << 20, give_up_after: float | None = 60, skip_unwanted: bool = False

@@ -210,7 +210,7 @@ export class Publisher {
 
     if (outbox.bytes === 0) {
       // Nothing was waiting. The next event opens a stream.
-    } else if (isTransient(error) || "changehub-retry" in error.metadata) {
+    } else if (isTransient(error)) {
       if (!this.#interruption) tell(this.#onInterruption, error);
       this.#interruption = error;
       this.#retry = setTimeout(() => {

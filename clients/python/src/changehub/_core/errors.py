@@ -73,7 +73,7 @@ class Reject(Exception):
 
 def is_transient(error: HubError) -> bool:
     """Whether the same call may work on a new stream."""
-    return error.code in (
+    return "changehub-retry" in error.metadata or error.code in (
         StatusCode.UNAVAILABLE,
         StatusCode.ABORTED,
         StatusCode.CANCELLED,

@@ -147,7 +147,7 @@ class Outbox:
     def stream_failed(self, error: HubError) -> Next:
         """All that is unanswered goes out again, the oldest request alone at first."""
         unanswered, self._sent, self._window = self._sent, 0, 1
-        if is_transient(error) or "changehub-retry" in error.metadata:
+        if is_transient(error):
             return Next.BACK_OFF
         if unanswered > 1 or self.is_empty:
             # gRPC may drop answers that it has not yet handed over when an error comes. So the error can be

@@ -1,5 +1,6 @@
 package changehub;
 
+import changehub.v1.AccessServiceGrpc;
 import changehub.v1.AdminServiceGrpc;
 import changehub.v1.Entry;
 import changehub.v1.EntryFilter;
@@ -107,6 +108,11 @@ public final class Client implements AutoCloseable {
   /** The generated stub that manages subscribers, journals and specs. It retries nothing. */
   public AdminServiceGrpc.AdminServiceBlockingStub admin() {
     return AdminServiceGrpc.newBlockingStub(channel);
+  }
+
+  /** The generated stub for tokens, tenants and the audit. It retries nothing. */
+  public AccessServiceGrpc.AccessServiceBlockingStub access() {
+    return AccessServiceGrpc.newBlockingStub(channel);
   }
 
   /** The channel, with the token, for any other generated stub. */

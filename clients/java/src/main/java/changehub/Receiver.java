@@ -185,7 +185,8 @@ final class Receiver {
       final long began = System.nanoTime();
       Attachment stream = new Attachment();
       Status status = stream.serve();
-      if (!status.isOk() && (!Errors.isTransient(status) || !firstAnswer.isDone())) {
+      boolean passes = Errors.isTransient(status) || stream.refusedForNow;
+      if (!status.isOk() && (!passes || !firstAnswer.isDone())) {
         return status;
       }
       if (stream.attached) {
@@ -233,6 +234,7 @@ final class Receiver {
     private final Session own = new Session();
     private Rpc rpc;
     private boolean attached;
+    private boolean refusedForNow;
     private Status status;
 
     /** Returns OK if the consumer ended the stream, and nothing is left for the hub to confirm. */
@@ -346,6 +348,7 @@ final class Receiver {
       lock.lock();
       try {
         this.status = own.ending ? status : Errors.unexpected(status);
+        refusedForNow = Rpc.text(trailers, "changehub-retry") != null;
         own.end();
         work.signal();
       } finally {
