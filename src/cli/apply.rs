@@ -1,13 +1,8 @@
 //! `changehub apply`
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, io, path::PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use changehub::{
     Client, Error,
     proto::{
@@ -18,13 +13,11 @@ use changehub::{
 use prost_types::FieldMask;
 
 use super::{
-    config::{Config, Definition, Definitions, written},
+    config::{Config, Definition, Definitions, read_file, written},
     connection::Connection,
     output::{counted, escape, note, print},
 };
-use crate::{destination::secrets, format::as_utf8, limits::MIB};
-
-const FILE_BYTES: usize = 64 * MIB;
+use crate::destination::secrets;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +38,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let unchanged = |error| anyhow!("{error:#} (nothing was changed)");
-    let wanted = read(&args.file).map_err(unchanged)?;
+    let wanted = read_file(&args.file, Config::parse_in).map_err(unchanged)?;
     let client = args.connection.client().await?;
     let current = Config::of_hub(&client).await?;
     check_secrets(&current, &wanted).map_err(unchanged)?;
@@ -89,24 +82,6 @@ fn summary(changes: &[Change], state: &str) -> String {
         0 => "nothing to change".into(),
         count => format!("{} {state}", counted(count as u64, "change")),
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<Config> {
-    let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
-    let mut bytes = Vec::new();
-    let input = if path == "-" { as_utf8(io::stdin()) } else { File::open(path).and_then(as_utf8) };
-    input
-        .and_then(|input| input.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() <= FILE_BYTES, "{name} is over {} MiB; split it", FILE_BYTES / MIB);
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
-        anyhow!("{name}, line {line}: it is not UTF-8; save the file as UTF-8, not in a code page")
-    })?;
-    // Git changes line endings, and a condition over several lines must not change with them.
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    Config::parse_in(&text, path.parent().unwrap_or(path))
-        .map_err(|fault| anyhow!("{name}, line {}: {}", fault.line(&text), escape(&fault.cause)))
 }
 
 /// An empty secret keeps the hub's, so the hub must have one.

@@ -21,7 +21,7 @@ impl Fault {
         1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..self.byte.min(text.len())]).count()
     }
 
-    pub(super) fn about(self, key: &str) -> Self {
+    pub fn about(self, key: &str) -> Self {
         Self { cause: format!("{key}: {}", self.cause), ..self }
     }
 }

@@ -1,6 +1,7 @@
-//! Subscribers and specs as TOML, which `apply` reads and `export` writes.
+//! Subscribers and specs as TOML, which `apply` reads and `export` writes. `serve` reads its file with the same parts.
 
-mod document;
+pub mod document;
+mod file;
 mod named;
 mod settings;
 mod subscriptions;
@@ -17,6 +18,7 @@ use changehub::{
 
 pub use self::{
     document::Fault,
+    file::read_file,
     named::{value_of_file, value_of_variable},
     settings::Definition,
 };

@@ -1,0 +1,97 @@
+//! `changehub serve`: runs the hub.
+
+mod settings;
+mod sources;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    net::SocketAddr,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use self::settings::{LogFormat, Settings};
+pub use self::sources::Args;
+use super::WrongCall;
+use crate::{
+    server,
+    tenants::{AccessFile, Tenants},
+};
+
+pub async fn run(args: Args) -> Result<()> {
+    let (settings, as_flags) = args.settings().map_err(|error| WrongCall(format!("{error:#}")))?;
+    // By default the allocator keeps what a burst has freed for four seconds.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
+    start_log(settings.log_format);
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let port = settings.of_port()?;
+    let addresses = addresses(&settings, port.tls.is_some()).await?;
+    let configuration = format!("version={} serve {as_flags}", env!("CARGO_PKG_VERSION"));
+    server::raise_file_limit();
+    // The folder first: a second hub with the same flags is told of the folder, which matters more than the port.
+    let tenants = Tenants::open(settings.of_tenants(configuration)?).await?;
+    let listener = match TcpListener::bind(&addresses[..]).await {
+        Ok(listener) => listener,
+        Err(error) => {
+            tenants.finish_stop().await?;
+            return Err(cannot_listen(&settings.listen, &error));
+        }
+    };
+    let address = listener.local_addr().context("cannot tell the address that the hub listens on")?;
+    // The hub serves even if nobody reads its output.
+    let _ = writeln!(io::stdout(), "listening on {address}");
+    tracing::info!(%address, data = %settings.data.display(), tls = port.tls.is_some(), "ready");
+
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    server::serve(tenants, listener, port, stop).await
+}
+
+fn start_log(format: LogFormat) {
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+    }
+}
+
+/// Where to listen, if it is safe to.
+async fn addresses(settings: &Settings, has_tls: bool) -> Result<Vec<SocketAddr>> {
+    let Settings { listen, data, insecure, .. } = settings;
+    let addresses = tokio::net::lookup_host(listen).await.map_err(|error| {
+        WrongCall(format!("--listen {listen} is no address ({error}); give HOST:PORT, such as 127.0.0.1:7440"))
+    })?;
+    let addresses: Vec<_> = addresses.collect();
+    let is_local = addresses.iter().all(|address| address.ip().is_loopback());
+    let has_tokens = !AccessFile::new(data).read()?.tokens.is_empty();
+    if !insecure && !is_local && !has_tokens {
+        bail!(WrongCall(format!(
+            "{listen} is not loopback, and the hub would serve whoever reaches it; create a token first with `changehub tokens create NAME --data {}`, listen on 127.0.0.1, or add --insecure",
+            data.display()
+        )));
+    }
+    if has_tokens && !is_local && !has_tls {
+        tracing::warn!(
+            "tokens and events cross the network in the clear; add --tls-cert and --tls-key, unless a proxy adds TLS"
+        );
+    }
+    Ok(addresses)
+}
+
+fn cannot_listen(listen: &str, error: &io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            anyhow!("the port of {listen} is in use; stop what listens there, or choose another with --listen")
+        }
+        _ => anyhow!("cannot listen on {listen} ({error}); choose another address with --listen"),
+    }
+}
