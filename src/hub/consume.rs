@@ -78,7 +78,13 @@ pub struct Session {
 impl Session {
     /// Waits for something to send, of at most about so many bytes.
     pub async fn next(&self, bytes: usize) -> Result<Batch, Status> {
-        self.hub.take(&self.taker, Budget { bytes: bytes.min(STREAM_BUDGET.bytes), ..STREAM_BUDGET }, None).await
+        let budget = Budget { bytes: bytes.min(STREAM_BUDGET.bytes), ..STREAM_BUDGET };
+        let mut batch = self.hub.take(&self.taker, budget, None).await?;
+        // Memory is short, and an event that waits for a slow reader would keep its whole stretch of the log there.
+        if bytes < STREAM_BUDGET.bytes / 4 {
+            batch.deliveries.iter_mut().for_each(|delivery| delivery.event = delivery.event.to_vec().into());
+        }
+        Ok(batch)
     }
 
     pub fn settle(&self, settlement: &Settlement) -> Result<(), Status> {
@@ -162,7 +168,7 @@ impl Hub {
         .await
     }
 
-    pub async fn pull(&self, request: PullRequest, caller: &Scope) -> Result<Batch, Status> {
+    pub async fn pull(&self, request: PullRequest, caller: &Scope, most_bytes: usize) -> Result<Batch, Status> {
         self.check_running()?;
         let taker = {
             let mut tenant = self.lock();
@@ -174,7 +180,7 @@ impl Hub {
             most => MOST_PULL_EVENTS.min(most as usize),
         };
         let wait = Duration::from_millis(millis(request.wait).unwrap_or(0)).min(LONGEST_PULL_WAIT);
-        let budget = Budget { events, bytes: RESPONSE_BYTES - MIB / 2, continued: false };
+        let budget = Budget { events, bytes: most_bytes.min(RESPONSE_BYTES - MIB / 2), continued: false };
         self.take(&taker, budget, Some(Instant::now() + wait)).await
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use tonic::Status;
 
 use super::{Hub, clock::NANOS_IN_MILLI, tenant::Tenant};
@@ -9,6 +10,9 @@ use crate::{
     journal::{Events, Missing, Stored},
     store::{Block, Loaded, Store},
 };
+
+/// Of all tenants. Each load takes a thread, an open file and its buffer, and the log's writer must not run out of files.
+static LOADS: Semaphore = Semaphore::const_new(8);
 
 pub struct Reader {
     store: Arc<Store>,
@@ -44,7 +48,12 @@ impl Reader {
 
     pub async fn load(&mut self, Missing(sequence): Missing) -> Result<(), Status> {
         let store = self.store.clone();
-        let loaded = tokio::task::spawn_blocking(move || store.load(sequence)).await;
+        let turn = LOADS.acquire().await;
+        let load = move || {
+            let _turn = turn;
+            store.load(sequence)
+        };
+        let loaded = tokio::task::spawn_blocking(load).await;
         let cause = match loaded.map_err(anyhow::Error::from).and_then(|loaded| loaded) {
             Ok(None) if self.not_found.replace(sequence) == Some(sequence) => {
                 "no segment of the log has it; restore the data folder from a backup".to_owned()

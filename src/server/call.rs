@@ -68,7 +68,8 @@ impl Call {
 
     pub async fn pull(&self, request: PullRequest) -> Result<Batch, Status> {
         self.grant.may_consume(&request.subscriber)?;
-        self.while_in_force(self.hub.pull(request, self.scope())).await
+        // A stream has about four batches under way, and a Pull only this one.
+        self.while_in_force(self.hub.pull(request, self.scope(), 4 * self.charge.batch_bytes())).await
     }
 
     pub async fn settle(

@@ -10,7 +10,7 @@ use std::{
 use axum::{
     Router,
     body::Body,
-    http::{HeaderMap, Request, StatusCode, Version, header, uri::Authority},
+    http::{HeaderMap, Method, Request, StatusCode, Version, header, uri::Authority},
     response::Response,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -22,13 +22,10 @@ use tonic::{Status, codegen::Service};
 use super::{
     Call, Settings,
     call::Admission,
-    connections::{Buffer, Charge},
+    connections::Charge,
     routes::{is_grpc, refusal},
 };
 use crate::{event::Quoted, tenants::Tenants};
-
-/// What a call costs anyway covers a response up to this size.
-const SMALL_RESPONSE_BYTES: usize = 4 << 10;
 
 pub struct Gate {
     pub tenants: Arc<Tenants>,
@@ -52,8 +49,7 @@ impl Gate {
     async fn call(&self, headers: &HeaderMap, charge: &Arc<Charge>) -> Result<Call, Status> {
         let grant = self.tenants.authenticate(secret(headers).as_deref())?;
         let hub = self.tenants.hub(&grant.token.tenant).await?;
-        // An operator must be able to raise the quota.
-        charge.connection.seat(&hub.quota, grant.is_operator())?;
+        charge.connection.seat(&hub.quota, &grant)?;
         Ok(Call { hub, tenants: self.tenants.clone(), grant, charge: charge.clone() })
     }
 
@@ -70,7 +66,11 @@ impl Gate {
             return Err(format!("a page of {} may not call a hub that has no tokens; create one", Quoted(&**origin)));
         }
         // A browser sends Origin with every POST, and a gRPC client may use any name.
-        if origin.is_none() && request.version() == Version::HTTP_2 && is_grpc(request) {
+        if origin.is_none()
+            && request.method() == Method::POST
+            && request.version() == Version::HTTP_2
+            && is_grpc(request)
+        {
             return Ok(());
         }
         let name = host.parse::<Authority>().map(|authority| authority.host().to_ascii_lowercase()).unwrap_or_default();
@@ -108,29 +108,13 @@ struct Charged {
     charge: Arc<Charge>,
 }
 
-/// Keeps its call's charge until the connection has sent it.
-struct Unsent(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Arc<Charge>);
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 impl http_body::Body for Charged {
     type Data = Bytes;
     type Error = axum::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        let charge = |data: Bytes| {
-            if data.len() <= SMALL_RESPONSE_BYTES {
-                return data;
-            }
-            // The next one may be ready behind it.
-            self.charge.grow(Buffer::Response, 2 * data.len());
-            Bytes::from_owner(Unsent(data, self.charge.clone()))
-        };
+        let charge = |data| self.charge.until_sent(data);
         Poll::Ready(frame.map(|frame| frame.map(|frame| frame.map_data(charge))))
     }
 

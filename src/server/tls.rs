@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustls::{
-    RootCertStore, ServerConfig,
+    RootCertStore, ServerConfig, ServerConnection,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
@@ -71,9 +71,9 @@ impl TlsFiles {
                         .add(certificate)
                         .with_context(|| format!("{} has a bad certificate", path.display()))?;
                 }
-                builder.with_client_cert_verifier(
-                    WebPkiClientVerifier::builder_with_provider(authorities.into(), provider).build()?,
-                )
+                // A client without a certificate gets past the handshake, to be told so; see `Tls::admits`.
+                let verifier = WebPkiClientVerifier::builder_with_provider(authorities.into(), provider);
+                builder.with_client_cert_verifier(verifier.allow_unauthenticated().build()?)
             }
         };
         let (chain, key_file) = (certificates(&self.certificate, &texts.certificate)?, self.key.display());
@@ -92,13 +92,15 @@ impl TlsFiles {
 
 pub struct Tls {
     acceptor: Mutex<TlsAcceptor>,
+    is_mutual: bool,
     warned: Mutex<Option<Instant>>,
 }
 
 impl Tls {
     pub fn open(files: TlsFiles) -> Result<Arc<Self>> {
         let texts = files.read()?;
-        let tls = Arc::new(Self { acceptor: Mutex::new(files.acceptor(&texts)?), warned: Mutex::default() });
+        let (acceptor, is_mutual) = (Mutex::new(files.acceptor(&texts)?), files.client_ca.is_some());
+        let tls = Arc::new(Self { acceptor, is_mutual, warned: Mutex::default() });
         let following = tls.clone();
         std::thread::Builder::new().name("tls-files".into()).spawn(move || following.follow(&files, texts))?;
         Ok(tls)
@@ -129,12 +131,17 @@ impl Tls {
         self.acceptor.locked().clone()
     }
 
+    /// The handshake has verified any certificate that was presented.
+    pub(super) fn admits(&self, client: &ServerConnection) -> bool {
+        !self.is_mutual || client.peer_certificates().is_some_and(|chain| !chain.is_empty())
+    }
+
     /// A client is told little by a failed handshake, so the hub's log says why, now and then.
     pub(super) fn note_failure(&self, peer: SocketAddr, error: &io::Error) {
         let mut warned = self.warned.locked();
         if error.kind() == io::ErrorKind::InvalidData && warned.is_none_or(|time| time.elapsed() > WARN_EVERY) {
             *warned = Some(Instant::now());
-            tracing::warn!(%peer, "a TLS handshake failed ({error}); clients need https://, and a certificate if the hub asks for one");
+            tracing::warn!(%peer, "a TLS handshake failed ({error}); check that each side trusts the other's certificate");
         }
     }
 }

@@ -6,6 +6,7 @@ mod sources;
 use std::{
     io::{self, IsTerminal, Write},
     net::SocketAddr,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -24,8 +25,7 @@ use crate::{
 
 pub async fn run(args: Args) -> Result<()> {
     let (settings, as_flags) = args.settings().map_err(|error| WrongCall(format!("{error:#}")))?;
-    // By default the allocator keeps what a burst has freed for four seconds.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
+    give_memory_back();
     start_log(settings.log_format);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -54,6 +54,18 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     server::serve(tenants, listener, port, stop).await
+}
+
+fn give_memory_back() {
+    // By default the allocator keeps what a burst has freed for four seconds.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 100);
+    // And it looks at the clock only when it is called, which in an idle hub may be never.
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            mimalloc::collect(false);
+        }
+    });
 }
 
 fn start_log(format: LogFormat) {

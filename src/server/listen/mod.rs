@@ -1,7 +1,11 @@
 //! Accepts connections, and speaks TLS and HTTP/1.1 or HTTP/2 on each.
 
+mod unserved;
+
 use std::{
     convert::Infallible,
+    future::pending,
+    net::SocketAddr,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -14,12 +18,16 @@ use hyper_util::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{self, AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     task::JoinSet,
+    time::{sleep, timeout},
 };
 
+use self::unserved::Unserved;
 use super::{
+    Tls,
     connections::{Connection, Connections},
     gate::Gate,
 };
@@ -29,6 +37,13 @@ const PING_EVERY: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const STREAMS_OF_A_CONNECTION: u32 = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a connection that is being closed may take to hear why.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+/// Of the connections past the limit, so many at a time are told of it. The others are closed.
+const TOLD_AT_ONCE: usize = 8;
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 22;
 /// Of HTTP/1.1, where it also ends an idle connection.
 const HEADERS_TIMEOUT: Duration = Duration::from_secs(60);
 const HTTP1_BUFFER_BYTES: usize = 64 << 10;
@@ -41,6 +56,10 @@ const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(50);
 const KEPT_FILES: usize = 64;
 const FILES_OF_A_TENANT: usize = 5;
 
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
 /// Returns how many files the process may then have open.
 pub fn raise_file_limit() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
@@ -51,25 +70,32 @@ pub fn raise_file_limit() -> usize {
 /// Returns once the hub is stopping and every connection has ended.
 pub async fn accept(listener: TcpListener, gate: Arc<Gate>, connections: Arc<Connections>) {
     let (files, mut tasks, mut warned) = (raise_file_limit(), JoinSet::new(), None::<Instant>);
+    let being_told = Arc::new(Semaphore::new(TOLD_AT_ONCE));
     loop {
         let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
+            // One that has given way has its socket until its task ends.
+            accepted = listener.accept(), if tasks.len() <= connections.count() + TOLD_AT_ONCE => accepted,
             Some(_) = tasks.join_next() => continue,
             () = gate.tenants.stopped() => break,
         };
         let spare = files.saturating_sub(KEPT_FILES + FILES_OF_A_TENANT * gate.tenants.count()) / 4 * 3;
-        let cause = match accepted.map(|(socket, peer)| (connections.admit(peer, spare.max(8)), socket)) {
-            Ok((Ok(connection), socket)) => {
+        let cause = match accepted.map(|(socket, peer)| (connections.admit(peer, spare.max(8)), socket, peer)) {
+            Ok((Ok(connection), socket, _)) => {
                 tasks.spawn(run(socket, gate.clone(), connection));
-                // One that has given way closes its socket before the next is accepted.
-                tokio::task::yield_now().await;
                 continue;
             }
-            Ok((Err(most), _)) => {
-                format!("the hub has its limit of {most}; raise --max-connections, or the limit on open files")
+            Ok((Err(most), socket, peer)) => {
+                if let Ok(turn) = being_told.clone().try_acquire_owned() {
+                    let gate = gate.clone();
+                    tasks.spawn(async move {
+                        let _ = timeout(HANDSHAKE_TIMEOUT, open(socket, peer, &gate, Err(most))).await;
+                        drop(turn);
+                    });
+                }
+                Unserved::NoRoom(most).status().0.message().to_owned()
             }
             Err(error) => {
-                tokio::time::sleep(ACCEPT_AGAIN_AFTER).await;
+                sleep(ACCEPT_AGAIN_AFTER).await;
                 error.to_string()
             }
         };
@@ -83,28 +109,50 @@ pub async fn accept(listener: TcpListener, gate: Arc<Gate>, connections: Arc<Con
 }
 
 async fn run(socket: TcpStream, gate: Arc<Gate>, connection: Arc<Connection>) {
-    let _ = socket.set_nodelay(true);
-    let serve = async {
-        let Some(tls) = &gate.settings.tls else { return speak(socket, &gate, &connection).await };
-        match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(socket)).await {
-            Ok(Ok(stream)) => speak(stream, &gate, &connection).await,
-            Ok(Err(error)) => tls.note_failure(connection.peer, &error),
-            Err(_) => {}
-        }
-    };
     tokio::select! {
-        () = serve => {}
+        () = open(socket, connection.peer, &gate, Ok(&connection)) => {}
         () = connection.evicted() => {}
     }
     connection.leave();
 }
 
-async fn speak(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    gate: &Arc<Gate>,
-    connection: &Arc<Connection>,
-) {
-    let (window, mut builder) = (connection.window as u32, Builder::new(TokioExecutor::new()));
+/// A connection's place in the hub, or the limit that left it without one.
+type Place<'a> = Result<&'a Arc<Connection>, usize>;
+
+/// The later stages are boxed, so that a connection pays only for the one that it reaches.
+async fn open(socket: TcpStream, peer: SocketAddr, gate: &Arc<Gate>, place: Place<'_>) {
+    let _ = socket.set_nodelay(true);
+    let mut first = [0];
+    tokio::select! {
+        peeked = timeout(FIRST_REQUEST_TIMEOUT, socket.peek(&mut first)) => if !matches!(peeked, Ok(Ok(1))) { return },
+        () = gate.tenants.stopped() => return,
+    }
+    match &gate.settings.tls {
+        None => Box::pin(speak(socket, gate, place)).await,
+        Some(_) if first != [TLS_HANDSHAKE] => Box::pin(Unserved::NoTls.tell(socket)).await,
+        Some(tls) => Box::pin(speak_tls(socket, peer, tls, gate, place)).await,
+    }
+}
+
+async fn speak_tls(socket: TcpStream, peer: SocketAddr, tls: &Tls, gate: &Arc<Gate>, place: Place<'_>) {
+    match timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(socket).into_fallible()).await {
+        Ok(Ok(stream)) if tls.admits(stream.get_ref().1) => speak(stream, gate, place).await,
+        Ok(Ok(stream)) => Unserved::NoCertificate.tell(stream).await,
+        Ok(Err((error, mut socket))) => {
+            tls.note_failure(peer, &error);
+            // Closing with bytes unread would reset the connection, and the client would lose the alert.
+            let _ = timeout(LAST_WORDS, io::copy(&mut socket, &mut io::sink())).await;
+        }
+        Err(_) => {}
+    }
+}
+
+async fn speak(stream: impl Stream, gate: &Arc<Gate>, place: Place<'_>) {
+    let connection = match place {
+        Ok(connection) => connection,
+        Err(most) => return Unserved::NoRoom(most).tell(stream).await,
+    };
+    let ((window, _held), mut builder) = (connection.window(), Builder::new(TokioExecutor::new()));
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADERS_TIMEOUT).max_buf_size(HTTP1_BUFFER_BYTES);
     builder
         .http2()
@@ -116,16 +164,26 @@ async fn speak(
         .max_concurrent_streams(STREAMS_OF_A_CONNECTION)
         .keep_alive_interval(PING_EVERY)
         .keep_alive_timeout(PING_TIMEOUT);
-    let (own_gate, connection) = (gate.clone(), connection.clone());
+    let (own_gate, own_connection) = (gate.clone(), connection.clone());
     let service = service_fn(move |request| {
-        let (gate, charge) = (own_gate.clone(), connection.charge());
+        let (gate, charge) = (own_gate.clone(), own_connection.charge());
         async move { Ok::<_, Infallible>(gate.answer(request, charge).await) }
     });
     let mut served = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let unused = async {
+        sleep(FIRST_REQUEST_TIMEOUT).await;
+        if connection.has_called() {
+            pending().await
+        }
+    };
     tokio::select! {
         _ = &mut served => return,
+        () = unused => {}
         () = gate.tenants.stopped() => {}
     }
     served.as_mut().graceful_shutdown();
-    let _ = served.await;
+    // Calls under way are finished, also one that crossed the goodbye.
+    if timeout(LAST_WORDS, &mut served).await.is_err() && connection.has_called() {
+        let _ = served.await;
+    }
 }

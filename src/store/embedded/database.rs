@@ -27,6 +27,8 @@ struct Open {
 
 impl Open {
     fn new(path: &Path) -> sled::Result<Self> {
+        // sled asks for 6 MB of zeros, and touches little of it. Only memory that was given back needs no zeroing.
+        mimalloc::collect(true);
         let sled = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(Some(2000)).open()?;
         OPEN.fetch_add(1, Relaxed);
         Ok(Self { sled, used: Instant::now() })

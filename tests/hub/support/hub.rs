@@ -79,6 +79,10 @@ impl Hub {
         self.data.path()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().expect("the hub runs").pid()
+    }
+
     /// What it has logged since it last started.
     pub fn log(&self) -> String {
         self.process.as_ref().expect("the hub runs").stderr()

@@ -98,6 +98,10 @@ impl Process {
         self.stderr.lock().unwrap().clone()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Sends a signal such as `TERM` or `INT`.
     pub fn signal(&self, name: &str) {
         let status = Command::new("sh").arg("-c").arg(format!("kill -s {name} {}", self.child.id())).status();
