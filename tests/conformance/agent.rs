@@ -43,6 +43,16 @@ pub struct Failure {
     pub index: Option<u64>,
 }
 
+impl Failure {
+    #[track_caller]
+    pub fn expect(&self, code: &str, words: &str) {
+        assert!(
+            self.code.as_deref() == Some(code) && self.message.contains(words),
+            "no {code} with {words:?}: {self:?}"
+        );
+    }
+}
+
 pub type Answer = Result<Value, Failure>;
 
 /// Killed when dropped.

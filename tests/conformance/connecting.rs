@@ -1,12 +1,13 @@
-//! Admin calls, tokens and TLS.
+//! Admin calls, and TLS.
 
+use changehub::proto::{CreateSubscriberRequest, Roles, Subscriber};
 use serde_json::{Value, json};
 
 use crate::{
-    agent::{Agent, Answer, Language},
-    gateway::{Gateway, TOKEN},
-    support::{Hub, orders, subscriber},
-    text_form::order,
+    agent::{Agent, Answer, Failure, Language},
+    secured::Secured,
+    support::{Hub, eventually, orders, subscriber, subscription},
+    text_form::{Event, order},
 };
 
 pub async fn makes_admin_calls(language: Language) {
@@ -23,15 +24,18 @@ pub async fn makes_admin_calls(language: Language) {
     assert_eq!(agent.call(create).await.expect_err("there is one").code.as_deref(), Some("ALREADY_EXISTS"));
 }
 
-async fn start(wants_certificate: bool) -> (Hub, Gateway) {
-    let hub = Hub::start();
-    hub.create(subscriber("billing")).await;
-    let gateway = Gateway::start(hub.address(), wants_certificate).await;
-    (hub, gateway)
+/// A hub with TLS, tokens and the subscriber `billing`, which wants `shop:orders`.
+pub async fn start(mutual: bool) -> Secured {
+    let hub = Secured::start(mutual).await;
+    let billing = Subscriber { subscriptions: vec![subscription("shop", "orders")], ..subscriber("billing") };
+    hub.operator.admin().create_subscriber(CreateSubscriberRequest { subscriber: Some(billing) }).await.unwrap();
+    hub
 }
 
-fn connect(gateway: &Gateway) -> Value {
-    json!({"do": "connect", "server": gateway.url(), "token": TOKEN, "ca": gateway.file("ca.pem")})
+/// The command that connects with a new token, `app`, which has just the roles that the scenarios need.
+pub async fn connect(hub: &Secured) -> Value {
+    let roles = Roles { publish: vec!["shop".into()], consume: vec!["billing".into()], ..Roles::default() };
+    json!({"do": "connect", "server": hub.url(), "token": hub.token("app", roles).await, "ca": hub.files.path("ca.pem")})
 }
 
 /// A client may connect at once or at its first call.
@@ -41,44 +45,39 @@ async fn first_call(language: Language, connect: Value) -> Answer {
     agent.call(json!({"do": "get_subscriber", "name": "billing"})).await
 }
 
-pub async fn presents_its_token_over_tls(language: Language) {
-    let (_hub, gateway) = start(false).await;
+/// How an admin call, a consumer and a publisher fail. Waiting mends none of these faults, so nothing may retry for ever.
+pub async fn failures(language: Language, connect: Value) -> [Failure; 3] {
     let mut agent = Agent::start(language);
-    agent.call(connect(&gateway)).await.unwrap();
+    agent.call(connect).await.unwrap();
+    let admin = agent.call(json!({"do": "get_subscriber", "name": "billing"})).await.expect_err("the call fails");
+    agent.consume("billing");
+    let consumer = agent.stopped().await.expect_err("the consumer fails");
+    agent.call(json!({"do": "publisher"})).await.unwrap();
+    [admin, consumer, agent.publish([order(1)]).await.expect_err("the publisher fails")]
+}
+
+pub async fn presents_its_token_over_tls(language: Language) {
+    let hub = start(false).await;
+    let mut agent = Agent::start(language);
+    agent.call(connect(&hub).await).await.unwrap();
     agent.call(json!({"do": "publisher", "skip_unwanted": "shop"})).await.unwrap();
+    let unwanted = Event { name: "visits".into(), ..order(0) };
+    eventually("it knows what is wanted", async || agent.publish([unwanted.clone()]).await.unwrap()["skipped"] != 0)
+        .await;
     agent.publish([order(1)]).await.unwrap();
     assert_eq!(agent.call(json!({"do": "get_subscriber", "name": "billing"})).await.unwrap()["depth"], 1);
     agent.consume("billing");
     assert_eq!(agent.delivery().await.event, order(1));
     agent.succeed();
     agent.stop().await;
-    assert_eq!(gateway.refused_calls(), 0);
-}
-
-/// Waiting does not mend a token, so nothing may retry for ever.
-pub async fn reports_a_wrong_token(language: Language) {
-    let (_hub, gateway) = start(false).await;
-    let mut command = connect(&gateway);
-    command["token"] = "stale".into();
-    let mut agent = Agent::start(language);
-    agent.call(command).await.unwrap();
-
-    let admin = agent.call(json!({"do": "get_subscriber", "name": "billing"})).await.expect_err("the call fails");
-    agent.consume("billing");
-    let consumer = agent.stopped().await.expect_err("the consumer fails");
-    agent.call(json!({"do": "publisher"})).await.unwrap();
-    let publisher = agent.publish([order(1)]).await.expect_err("the publisher fails");
-    for failure in [admin, consumer, publisher] {
-        assert_eq!(failure.code.as_deref(), Some("UNAUTHENTICATED"), "{failure:?}");
-        assert!(failure.message.contains("unknown token") && !failure.message.contains("stale"), "{failure:?}");
-    }
+    assert_eq!(hub.depth("billing").await, 0);
 }
 
 pub async fn distrusts_another_authority(language: Language) {
-    let (_hub, gateway) = start(false).await;
-    let mut other = connect(&gateway);
-    other["ca"] = json!(gateway.file("other-ca.pem"));
-    let mut of_the_system = connect(&gateway);
+    let hub = start(false).await;
+    let mut other = connect(&hub).await;
+    let mut of_the_system = other.clone();
+    other["ca"] = json!(hub.files.path("other-ca.pem"));
     of_the_system.as_object_mut().unwrap().remove("ca");
     for command in [other, of_the_system] {
         let failure = first_call(language, command).await.expect_err("the certificate is not trusted");
@@ -88,20 +87,29 @@ pub async fn distrusts_another_authority(language: Language) {
 }
 
 pub async fn presents_its_certificate(language: Language) {
-    let (_hub, gateway) = start(true).await;
-    let mut command = connect(&gateway);
-    first_call(language, command.clone()).await.expect_err("the gateway wants a certificate");
-    command["cert"] = json!(gateway.file("client.pem"));
-    command["key"] = json!(gateway.file("client-key.pem"));
+    let hub = start(true).await;
+    let mut command = connect(&hub).await;
+    for failure in failures(language, command.clone()).await {
+        failure.expect("UNAUTHENTICATED", "needs a client certificate");
+    }
+    command["cert"] = json!(hub.files.path("client.pem"));
+    command["key"] = json!(hub.files.path("client-key.pem"));
     assert_eq!(first_call(language, command).await.unwrap()["depth"], 0);
+}
+
+pub async fn is_told_to_speak_tls(language: Language) {
+    let hub = start(false).await;
+    for failure in failures(language, json!({"do": "connect", "server": hub.hub.address()})).await {
+        failure.expect("FAILED_PRECONDITION", "https://");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_command_line_speaks_tls() {
-    let (hub, gateway) = start(true).await;
-    let file = |name| gateway.file(name).display().to_string();
-    let (url, ca, cert, key) = (gateway.url(), file("ca.pem"), file("client.pem"), file("client-key.pem"));
-    let list = |flags: &[&str]| hub.cli(&[&["subscribers", "list", "--token", TOKEN], flags].concat());
+    let hub = start(true).await;
+    let file = |name| hub.files.path(name);
+    let (url, ca, cert, key) = (hub.url(), file("ca.pem"), file("client.pem"), file("client-key.pem"));
+    let list = |flags: &[&str]| hub.hub.cli(&[&["subscribers", "list", "--token", &hub.secret], flags].concat());
 
     // As an editor on Windows saves it.
     std::fs::write(&ca, format!("\u{feff}{}", std::fs::read_to_string(&ca).unwrap().replace('\n', "\r\n"))).unwrap();

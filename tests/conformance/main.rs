@@ -5,10 +5,12 @@
 mod agent;
 mod connecting;
 mod consuming;
-mod gateway;
+mod permissions;
 mod publishing;
 mod relay;
 mod rust_agent;
+#[path = "../network/secured.rs"]
+pub mod secured;
 #[path = "../hub/support/mod.rs"]
 pub mod support;
 mod text_form;
@@ -23,9 +25,15 @@ macro_rules! suite {
             scenarios! { [$(#[$needs])*] $language:
                 connecting::makes_admin_calls,
                 connecting::presents_its_token_over_tls,
-                connecting::reports_a_wrong_token,
                 connecting::distrusts_another_authority,
                 connecting::presents_its_certificate,
+                connecting::is_told_to_speak_tls,
+                permissions::reports_a_wrong_token,
+                permissions::reports_a_missing_role,
+                permissions::names_an_event_that_its_token_may_not_publish,
+                permissions::ends_when_its_token_is_revoked,
+                permissions::publishes_once_its_quota_allows,
+                permissions::reconnects_once_its_quota_allows,
                 consuming::retries_in_order,
                 consuming::rejects,
                 consuming::reports_unavailable,
