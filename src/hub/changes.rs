@@ -12,7 +12,7 @@ pub struct Changes {
     pub request: Option<Request>,
     #[prost(message, repeated, tag = "2")]
     pub edits: Vec<JournalEdits>,
-    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15, 16")]
+    #[prost(oneof = "Setting", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15, 16, 20, 21")]
     pub setting: Option<Setting>,
     /// The memory events up to this sequence are in the log now, or are needed no more.
     #[prost(uint64, tag = "12")]
@@ -125,6 +125,12 @@ pub enum Setting {
     DropTombstones(u64),
     #[prost(message, boxed, tag = "16")]
     PutAudit(Box<super::audit::Numbered>),
+    /// Ends a backup's log. The hub that it was taken from goes on handing out numbers.
+    #[prost(message, tag = "20")]
+    BackedUp(()),
+    /// The sequence after which a restored or repaired hub goes on.
+    #[prost(uint64, tag = "21")]
+    Renewed(u64),
 }
 
 #[derive(Clone, Message)]
@@ -204,4 +210,7 @@ pub struct TenantHead {
     pub last_tombstone: u64,
     #[prost(uint64, tag = "7")]
     pub last_audit: u64,
+    /// Sequences, offsets and leases beyond those known here may have been handed out.
+    #[prost(bool, tag = "10")]
+    pub needs_renewal: bool,
 }

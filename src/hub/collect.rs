@@ -14,7 +14,7 @@ use super::Hub;
 use crate::{
     fatal,
     limits::MIB,
-    store::{Sealed, Store, Ticket},
+    store::{Sealed, Store, Ticket, is_full},
 };
 
 /// Publishing is refused when less than this is free, so that settlements and compaction can go on.
@@ -28,6 +28,8 @@ const IDLE_AFTER: Duration = Duration::from_secs(3);
 /// A segment is compacted once it has stopped emptying, or has been at it for long.
 const SETTLED_AFTER: Duration = Duration::from_secs(5);
 const COMPACT_AT_LEAST_AFTER: Duration = Duration::from_secs(60);
+/// After a checkpoint has found no room.
+const CHECKPOINT_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 /// A segment from which events have left.
@@ -43,6 +45,8 @@ struct Collector {
     hub: Arc<Hub>,
     checkpointed: (Ticket, Instant),
     written: (Ticket, Instant),
+    /// When the last checkpoint found no room.
+    put_off: Option<Instant>,
     /// Events have left since the hub was last idle.
     freed: bool,
     /// Segments below this number have been seen.
@@ -52,8 +56,15 @@ struct Collector {
 
 pub async fn run(hub: Arc<Hub>) {
     let start = (0, Instant::now());
-    let mut collector =
-        Collector { hub, checkpointed: start, written: start, freed: true, next_segment: 0, emptying: BTreeMap::new() };
+    let mut collector = Collector {
+        hub,
+        checkpointed: start,
+        written: start,
+        put_off: None,
+        freed: true,
+        next_segment: 0,
+        emptying: BTreeMap::new(),
+    };
     while collector.hub.tick().await {
         collector.hub.watch_disk();
         if let Err(error) = collector.checkpoint_if_due().await {
@@ -77,16 +88,20 @@ impl Hub {
         }
     }
 
-    pub(super) async fn checkpoint(&self, close_segment: bool) -> Result<()> {
+    /// Returns false if the disk has no room for it. The log has everything all the same.
+    pub(super) async fn checkpoint(&self, close_segment: bool) -> Result<bool> {
         let checkpoint = {
             let mut tenant = self.lock();
             tenant.save(&self.store);
             self.store.begin_checkpoint(close_segment)
         };
-        self.on_disk(move |store| store.finish_checkpoint(checkpoint)).await
+        match self.on_disk(move |store| store.finish_checkpoint(checkpoint)).await {
+            Err(error) if is_full(&error) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
-    async fn on_disk(&self, work: impl FnOnce(&Store) -> Result<()> + Send + 'static) -> Result<()> {
+    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&Store) -> Result<T> + Send + 'static) -> Result<T> {
         let store = self.store.clone();
         tokio::task::spawn_blocking(move || work(&store)).await?
     }
@@ -141,10 +156,14 @@ impl Collector {
         if resting && self.hub.store.has_spares() {
             self.hub.on_disk(Store::drop_spares).await?;
         }
-        if tidy_up || due || self.hub.store.wants_checkpoint() {
-            self.freed &= !tidy_up;
-            self.hub.checkpoint(tidy_up).await?;
-            self.checkpointed = (ticket, Instant::now());
+        let may_try = self.put_off.is_none_or(|since| since.elapsed() > CHECKPOINT_AGAIN_AFTER);
+        if may_try && (tidy_up || due || self.hub.store.wants_checkpoint()) {
+            if self.hub.checkpoint(tidy_up).await? {
+                self.freed &= !tidy_up;
+                (self.checkpointed, self.put_off) = ((ticket, Instant::now()), None);
+            } else if self.put_off.replace(Instant::now()).is_none() {
+                tracing::warn!("the disk is full, so checkpoints are put off; free some space");
+            }
         }
         Ok(())
     }
@@ -166,6 +185,9 @@ impl Collector {
                 let since = self.emptying.get(&number).map_or(now, |emptying| emptying.since);
                 self.emptying.insert(number, Emptying { since, last: now, checked: false });
                 self.next_segment = self.next_segment.max(number + 1);
+            }
+            if self.hub.store.is_pinned(number) {
+                continue;
             }
             let Some(emptying) = self.emptying.remove(&number) else { continue };
             let ripe = now - emptying.last > SETTLED_AFTER || now - emptying.since > COMPACT_AT_LEAST_AFTER;
@@ -192,7 +214,7 @@ impl Collector {
     async fn remove(&self, number: u64) -> Result<bool> {
         self.hub.make_edits_durable().await;
         let reuse = self.written.1.elapsed() < IDLE_AFTER && !self.hub.disk_is_low.load(Relaxed);
-        self.hub.on_disk(move |store| store.remove(number, reuse)).await.map(|()| true)
+        self.hub.on_disk(move |store| store.remove(number, reuse)).await
     }
 
     /// Returns false if it must be tried again.
@@ -204,7 +226,7 @@ impl Collector {
         if needed.len() != segment.events {
             self.hub.make_edits_durable().await;
             let number = segment.number;
-            self.hub.on_disk(move |store| store.compact(number, |sequence| needed.contains(sequence))).await?;
+            return self.hub.on_disk(move |store| store.compact(number, |sequence| needed.contains(sequence))).await;
         }
         Ok(true)
     }

@@ -4,6 +4,7 @@
 //! appended to the log under that lock, so both have one order; its caller is answered once the append is durable.
 
 mod audit;
+mod backup;
 mod behind;
 mod catalog;
 mod changes;
@@ -26,6 +27,7 @@ mod quota;
 mod reach;
 mod reader;
 mod recovery;
+mod repair;
 mod search;
 mod settings;
 mod staged;
@@ -51,6 +53,7 @@ pub use self::{
     pressure::{Held, Pressure},
     publish::{Accepted, Publication},
     quota::{Quota, Seat},
+    repair::{Report, repair},
     search::{JournalEntry, Page},
     settings::{check_name, check_subscriber},
     tail::{Tailed, UNREAD_BYTES as TAIL_BYTES},
@@ -124,6 +127,7 @@ impl Hub {
             background: Mutex::default(),
         });
         hub.watch_disk();
+        hub.store.wait_for_room(true);
         if let Some(job) = unfinished {
             hub.resume_job(job).await;
         }
@@ -139,6 +143,7 @@ impl Hub {
     /// Refuses new work and ends the streams.
     pub fn begin_stop(&self) {
         self.stopping.send_replace(true);
+        self.store.wait_for_room(false);
     }
 
     /// Makes everything durable, so that the next start has nothing to replay.

@@ -8,7 +8,7 @@ use tonic::Status;
 use super::{Hub, clock::NANOS_IN_MILLI, tenant::Tenant};
 use crate::{
     journal::{Events, Missing, Stored},
-    store::{Block, Loaded, Store},
+    store::{Block, Loaded, REMEDY, Store},
 };
 
 /// Of all tenants. Each load takes a thread, an open file and its buffer, and the log's writer must not run out of files.
@@ -56,7 +56,7 @@ impl Reader {
         let loaded = tokio::task::spawn_blocking(load).await;
         let cause = match loaded.map_err(anyhow::Error::from).and_then(|loaded| loaded) {
             Ok(None) if self.not_found.replace(sequence) == Some(sequence) => {
-                "no segment of the log has it; restore the data folder from a backup".to_owned()
+                format!("no segment of the log has it; {REMEDY}")
             }
             Ok(loaded) => {
                 self.loaded = loaded;

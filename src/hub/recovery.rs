@@ -1,10 +1,11 @@
 //! Rebuilding a tenant at a start: the table as of the checkpoint, and then the log after it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use changehub::proto::{EventSpec, Persistence};
 use foldhash::HashSet;
+use roaring::RoaringTreemap;
 
 use super::{
     Options,
@@ -16,16 +17,29 @@ use super::{
     keys,
     producers::Producers,
     tenant::{Tenant, random_id, spec_key},
-    tombstones::{Component, Tombstones},
+    tombstones::{Component, TombstoneOptions, Tombstones},
 };
 use crate::{
     journal::Journal,
-    store::{Store, Ticket},
+    store::{REMEDY, Store, Table, Ticket},
 };
 
 pub fn recover(options: &Options) -> Result<(Store, Tenant)> {
     let opening = Store::open(&options.folder)?;
-    let table = opening.table.clone();
+    let mut tenant = load(opening.table.clone(), options.tombstones.clone())?;
+    let mut unwritten = BTreeMap::new();
+    let (store, highest_sequence) =
+        opening.replay(options.segment_bytes, |changes| tenant.replay(keys::decode(&changes)?, &mut unwritten))?;
+    tenant.head.last_sequence = tenant.head.last_sequence.max(highest_sequence);
+    tenant.forget(&store, &unwritten);
+    if let Some(file) = tenant.missing_segments(&store).first() {
+        bail!("{} is missing, and a subscriber needs its events; {REMEDY}", file.display());
+    }
+    Ok((store, tenant))
+}
+
+/// The tenant as of the checkpoint.
+pub(super) fn load(table: Arc<Table>, tombstones: TombstoneOptions) -> Result<Tenant> {
     let head = keys::decode(&table.get(keys::TENANT).unwrap_or_default())?;
     let mut tenant = Tenant::new(
         table.clone(),
@@ -33,7 +47,7 @@ pub fn recover(options: &Options) -> Result<(Store, Tenant)> {
         Producers::load(&table)?,
         Ids::load(&table)?,
         Cursors::load(&table),
-        Tombstones::load(&table, options.tombstones.clone())?,
+        Tombstones::load(&table, tombstones)?,
     );
     for (_, record) in table.scan(keys::SUBSCRIBER, None) {
         tenant.install(keys::decode(&record)?).map_err(anyhow::Error::msg)?;
@@ -43,18 +57,12 @@ pub fn recover(options: &Options) -> Result<(Store, Tenant)> {
         tenant.specs.insert(spec_key(&spec.publisher, &spec.name), spec);
     }
     tenant.job = table.get(keys::JOB).map(|job| keys::decode(&job)).transpose()?;
-
-    let mut unwritten = BTreeMap::new();
-    let (store, highest_sequence) =
-        opening.replay(options.segment_bytes, |changes| tenant.replay(keys::decode(&changes)?, &mut unwritten))?;
-    tenant.head.last_sequence = tenant.head.last_sequence.max(highest_sequence);
-    tenant.forget(&store, &unwritten);
-    Ok((store, tenant))
+    Ok(tenant)
 }
 
 impl Tenant {
     /// `unwritten` gathers the memory events whose bodies have not reached the log, by sequence.
-    fn replay(&mut self, changes: Changes, unwritten: &mut BTreeMap<u64, Held>) -> Result<()> {
+    pub(super) fn replay(&mut self, changes: Changes, unwritten: &mut BTreeMap<u64, Held>) -> Result<()> {
         if let Some(request) = changes.request {
             self.note_request(&request);
             for share in &request.shares {
@@ -79,13 +87,12 @@ impl Tenant {
     }
 
     fn logged_journal(&mut self, number: u64) -> Result<&mut Journal> {
-        let unknown =
-            || anyhow!("the log and the journals do not belong together; restore the data folder from a backup");
+        let unknown = || anyhow!("the log and the journals do not belong together; {REMEDY}");
         self.subscribers.get_mut(&number).map(|subscriber| &mut subscriber.journal).ok_or_else(unknown)
     }
 
     /// Takes the memory events that a crash lost out of the journals, and lets their ids be published again.
-    fn forget(&mut self, store: &Store, unwritten: &BTreeMap<u64, Held>) {
+    pub(super) fn forget(&mut self, store: &Store, unwritten: &BTreeMap<u64, Held>) {
         let (Some((&first, _)), Some((&last, _))) = (unwritten.first_key_value(), unwritten.last_key_value()) else {
             return;
         };
@@ -106,8 +113,22 @@ impl Tenant {
         self.log(store, &changes);
     }
 
+    /// The segments that are gone though a journal needs them.
+    pub(super) fn missing_segments(&mut self, store: &Store) -> Vec<PathBuf> {
+        let mut absent = store.take_absent();
+        absent.retain(|segment| {
+            let mut needed = RoaringTreemap::new();
+            for subscriber in self.subscribers.values_mut() {
+                segment.sequences.iter().for_each(|range| subscriber.journal.add_needed(range, &mut needed));
+            }
+            needed.iter().any(|sequence| !store.may_have(sequence))
+        });
+        absent.into_iter().map(|segment| segment.file).collect()
+    }
+
     /// Logs the start. Nothing may be served before the returned ticket is durable.
     pub(super) fn start(&mut self, store: &Store, configuration: String) -> Ticket {
+        self.renew_if_needed(store);
         // Those of the replay have had their notices.
         self.tombstones.forget_unnoticed();
         self.clean_tombstones(store);

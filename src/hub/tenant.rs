@@ -294,6 +294,8 @@ impl Tenant {
             Setting::AddTombstone(record) => self.add_tombstone(*record),
             Setting::DropTombstones(through) => self.drop_tombstones(through),
             Setting::PutAudit(numbered) => self.put_audit(*numbered),
+            Setting::BackedUp(()) => self.head.needs_renewal = true,
+            Setting::Renewed(sequence) => (self.head.last_sequence, self.head.needs_renewal) = (sequence, false),
             Setting::HubId(id) => self.head.hub_id = id,
             Setting::LeaseLimit(limit) => self.head.lease_limit = limit,
         }
@@ -332,7 +334,7 @@ impl Tenant {
                 subscriber.journal.end_backoff();
                 subscriber.unusable = None;
             }
-            (subscriber.settings, subscriber.selection) = (settings, selection);
+            (subscriber.settings, subscriber.selection, subscriber.id) = (settings, selection, id);
             subscriber.journal.set_rules(rules);
             // Its consumers may no longer be allowed.
             subscriber.wake.notify_waiters();

@@ -18,6 +18,7 @@ mod pages;
 mod push;
 mod rules;
 mod runs;
+mod salvage;
 mod schedule;
 mod settle;
 mod status;

@@ -10,7 +10,10 @@ mod embedded;
 pub use self::{
     block::{Block, Draft, Drafter, Facts, Item},
     cache::Loaded,
-    embedded::{Key, Room, Sealed, Store, Table},
+    embedded::{
+        Findings, Key, REMEDY, Room, Salvage, Salvaged, Sealed, Sink, Store, Table, UNFINISHED_BACKUP, is_full,
+        sync_directory,
+    },
 };
 
 /// Counts appends. One is durable once [`Store::durable`] has reached its ticket.

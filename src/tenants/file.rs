@@ -110,7 +110,7 @@ impl AccessFile {
         Ok((result, registry))
     }
 
-    fn tenants_on_disk(&self) -> Vec<Tenant> {
+    pub fn tenants_on_disk(&self) -> Vec<Tenant> {
         let folders = fs::read_dir(self.data.join(TENANTS)).into_iter().flatten().flatten();
         let names =
             folders.filter(|entry| entry.path().is_dir()).filter_map(|entry| entry.file_name().into_string().ok());

@@ -2,10 +2,10 @@
 
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{
-    Store,
+    Store, inventory,
     segment::{self, Active, COMPACTED},
 };
 use crate::{fatal::Locking, store::Timing};
@@ -15,11 +15,15 @@ const MOST_SPARES: usize = 4;
 const WORTH_COMPACTING: f64 = 0.75;
 
 impl Store {
-    /// Removes a segment that nothing durable needs. With `reuse`, its file may serve as a later segment. Blocks.
-    pub fn remove(&self, number: u64, reuse: bool) -> Result<()> {
+    /// Removes a segment that nothing durable needs. With `reuse`, its file may serve as a later segment. Returns false if
+    /// a backup holds it. Blocks.
+    pub fn remove(&self, number: u64, reuse: bool) -> Result<bool> {
         let (log, path) = (&self.log, self.log.folder.segment(number));
         let index = {
             let _files = self.files.write();
+            if self.is_pinned(number) {
+                return Ok(false);
+            }
             log.indexes.locked().remove(&number)
         };
         let remove = || -> io::Result<()> {
@@ -38,7 +42,11 @@ impl Store {
         // A file that is still there is tried again later.
         let keep_index =
             |_: &io::Error| log.indexes.locked().extend(index.filter(|_| path.exists()).map(|index| (number, index)));
-        remove().inspect_err(keep_index).with_context(|| format!("cannot remove {}", path.display()))
+        remove().inspect_err(keep_index).with_context(|| format!("cannot remove {}", path.display()))?;
+        self.table.put(inventory::key(number), None);
+        // The ballast takes what it lacks before anything else does.
+        let _ = log.folder.space.watch();
+        Ok(true)
     }
 
     pub fn has_spares(&self) -> bool {
@@ -53,11 +61,12 @@ impl Store {
             .try_for_each(|spare| fs::remove_file(spare).with_context(|| format!("cannot remove {}", spare.display())))
     }
 
-    /// Rewrites a segment with only the events that are `needed`, if that is worth it. Blocks.
-    pub fn compact(&self, number: u64, needed: impl Fn(u64) -> bool) -> Result<()> {
+    /// Rewrites a segment with only the events that are `needed`, if that is worth it. Returns false if a backup holds it.
+    /// Blocks.
+    pub fn compact(&self, number: u64, needed: impl Fn(u64) -> bool) -> Result<bool> {
         let folder = &self.log.folder;
         let (path, scratch) = (folder.segment(number), folder.scratch("compact", number));
-        let Some(index) = self.log.indexes.locked().get(&number).cloned() else { return Ok(()) };
+        let Some(index) = self.log.indexes.locked().get(&number).cloned() else { return Ok(true) };
         let spans = || {
             let spans = |timing| index.spans(timing).iter().map(move |&span| (timing, span));
             let spans = spans(Timing::OnAcceptance).chain(spans(Timing::Behind));
@@ -77,10 +86,11 @@ impl Store {
             return self.remove(number, false);
         }
         if left as f64 > all as f64 * WORTH_COMPACTING {
-            return Ok(());
+            return Ok(true);
         }
+        ensure!(folder.space.has_spare(left), "the disk has no room to compact {}", path.display());
 
-        let rewrite = || -> Result<()> {
+        let rewrite = || -> Result<bool> {
             let mut compacted = Active::begin(&scratch, number, COMPACTED)?;
             for span in spans() {
                 let (timing, blocks) = span?;
@@ -92,9 +102,13 @@ impl Store {
             }
             let index = compacted.seal()?;
             let _files = self.files.write();
+            if self.is_pinned(number) {
+                return Ok(fs::remove_file(&scratch).map(|()| false)?);
+            }
             fs::rename(&scratch, &path)?;
             self.log.indexes.locked().insert(number, index);
-            Ok(folder.sync_log()?)
+            folder.sync_log()?;
+            Ok(true)
         };
         rewrite()
             .inspect_err(|_| drop(fs::remove_file(&scratch)))

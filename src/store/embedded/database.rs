@@ -1,6 +1,7 @@
 //! A table's sled, which is closed while it is idle and many are open. Each costs a thread and some memory.
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     sync::{
         Mutex,
@@ -9,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::folder::sync_directory;
 use crate::{fatal::Locking, limits::MIB};
 
 const CACHE_BYTES: u64 = MIB as u64;
@@ -27,9 +29,16 @@ struct Open {
 
 impl Open {
     fn new(path: &Path) -> sled::Result<Self> {
+        // sled would take a snapshot that it did not finish for a whole one, and it syncs no names.
+        for file in fs::read_dir(path).into_iter().flatten().flatten() {
+            if file.path().extension().is_some_and(|extension| extension == "generating") {
+                fs::remove_file(file.path())?;
+            }
+        }
         // sled asks for 6 MB of zeros, and touches little of it. Only memory that was given back needs no zeroing.
         mimalloc::collect(true);
         let sled = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(Some(2000)).open()?;
+        sync_directory(path)?;
         OPEN.fetch_add(1, Relaxed);
         Ok(Self { sled, used: Instant::now() })
     }
@@ -55,8 +64,8 @@ impl Database {
         Ok(Self { path: path.to_owned(), open: Mutex::new(Some(Open::new(path)?)) })
     }
 
-    /// Opens it again if it was closed.
-    pub fn get(&self) -> sled::Result<sled::Db> {
+    /// Opens it again if it was closed, and then asks whether it `is_as_left`.
+    pub fn get(&self, is_as_left: impl Fn(&sled::Db) -> bool) -> sled::Result<sled::Db> {
         let (mut slot, began) = (self.open.locked(), Instant::now());
         loop {
             if let Some(open) = &mut *slot {
@@ -69,6 +78,9 @@ impl Database {
                 Err(error) if error.to_string().contains("lock") && began.elapsed() < LOCK_PATIENCE => {
                     collect_garbage(0);
                     std::thread::sleep(Duration::from_millis(1));
+                }
+                Ok(open) if !is_as_left(&open.sled) => {
+                    return Err(std::io::Error::other("they were damaged while they were closed").into());
                 }
                 opened => *slot = Some(opened?),
             }

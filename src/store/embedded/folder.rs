@@ -5,31 +5,97 @@ use std::{
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::segment::Active;
+use super::{
+    segment::Active,
+    space::{Space, failed_sync},
+};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+pub const FORMAT_FILE: &str = "FORMAT";
+/// A backup has this file until it is whole.
+pub const UNFINISHED_BACKUP: &str = "UNFINISHED-BACKUP";
+const FINISHED_REPAIR: &str = "repair.done";
 const SEGMENT_EXTENSION: &str = "log";
 const SCRATCH_EXTENSION: &str = "tmp";
 
+/// What a message about damage ends with.
+pub const REMEDY: &str = "run `changehub repair` on the stopped hub's data folder, or restore a backup";
+
+pub fn format_line() -> String {
+    format!("changehub {FORMAT}\n")
+}
+
+#[derive(PartialEq)]
+enum Format {
+    Missing,
+    Unreadable,
+    Older,
+    Current,
+}
+
 pub struct Folder {
     path: PathBuf,
+    pub space: Arc<Space>,
     _lock: File,
+}
+
+fn cannot_use(path: &Path) -> String {
+    format!("cannot use {} as the data folder; give --data a folder that you may write to", path.display())
 }
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
-        let shown = path.display();
-        let cannot_use =
-            || format!("cannot use {shown} as the data folder; give --data a folder that you may write to");
+        let check_format = || match read_format(path)? {
+            Format::Unreadable => {
+                bail!("{} does not name a changehub format; {REMEDY}", path.join(FORMAT_FILE).display())
+            }
+            format => Ok(format),
+        };
         // It will hold events and destinations' secrets.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(cannot_use)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(|| cannot_use(path))?;
         // A folder of another format is left exactly as it is.
-        check_format(path)?;
-        let lock = File::options().create(true).append(true).open(path.join("LOCK")).with_context(cannot_use)?;
+        check_format()?;
+        let folder = Self::lock(path)?;
+        if check_format()? == Format::Missing {
+            folder.create()?;
+        }
+        ensure!(folder.log().exists(), "{} is missing; {REMEDY}", folder.log().display());
+        for scratch in folder.log_files(SCRATCH_EXTENSION)? {
+            fs::remove_file(&scratch).with_context(|| format!("cannot remove {}", scratch.display()))?;
+        }
+        // It would keep removed segments on the disk.
+        let _ = fs::remove_dir_all(folder.unfinished_repair());
+        Ok(folder)
+    }
+
+    /// Opens a folder whatever it lacks. Also returns what is wrong with its `FORMAT`.
+    pub fn open_damaged(path: &Path) -> Result<(Self, Option<String>)> {
+        read_format(path)?;
+        let has_data = ["log", "journals", FINISHED_REPAIR].iter().any(|name| path.join(name).is_dir());
+        ensure!(
+            has_data || matches!(read_format(path)?, Format::Older | Format::Current),
+            "{} is no data folder; give --data the folder that `serve` was given",
+            path.display()
+        );
+        let folder = Self::lock(path)?;
+        let fault = match read_format(path)? {
+            Format::Missing => Some("is missing"),
+            Format::Unreadable => Some("is damaged"),
+            Format::Older | Format::Current => None,
+        };
+        Ok((folder, fault.map(|fault| format!("{} {fault}", path.join(FORMAT_FILE).display()))))
+    }
+
+    fn lock(path: &Path) -> Result<Self> {
+        let shown = path.display();
+        let lock =
+            File::options().create(true).append(true).open(path.join("LOCK")).with_context(|| cannot_use(path))?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
@@ -39,12 +105,10 @@ impl Folder {
             }
             Err(TryLockError::Error(error)) => return Err(error).with_context(|| format!("cannot lock {shown}")),
         }
-        let folder = Self { path: path.to_owned(), _lock: lock };
-        if !check_format(path)? {
-            folder.create()?;
-        }
-        for scratch in folder.log_files(SCRATCH_EXTENSION)? {
-            fs::remove_file(&scratch).with_context(|| format!("cannot remove {}", scratch.display()))?;
+        let space = Arc::new(Space::of(path).with_context(|| cannot_use(path))?);
+        let folder = Self { path: path.to_owned(), space, _lock: lock };
+        if path.join(FINISHED_REPAIR).exists() {
+            folder.finish_repair()?;
         }
         Ok(folder)
     }
@@ -56,29 +120,53 @@ impl Folder {
         let unused =
             |file: &PathBuf| *file == self.segment(1) && file.metadata().is_ok_and(|data| data.len() <= Active::EMPTY);
         if self.table().exists() || (self.log().exists() && !self.log_files(SEGMENT_EXTENSION)?.iter().all(unused)) {
-            bail!("{shown} has data but no FORMAT file; restore that file, or give --data an empty folder");
+            bail!("{shown} has data but no FORMAT file; {REMEDY}");
         }
         let create = || -> io::Result<()> {
             fs::create_dir_all(self.log())?;
             Active::create(self, 1, 0, None)?;
-            let scratch = self.path.join("FORMAT.tmp");
-            let mut file = File::create(&scratch)?;
-            writeln!(file, "changehub {FORMAT}")?;
-            file.sync_all()?;
-            sync_directory(&self.path)?;
-            fs::rename(scratch, self.path.join("FORMAT"))?;
-            sync_directory(&self.path)?;
-            fs::canonicalize(&self.path)?.parent().map_or(Ok(()), sync_directory)
+            fs::canonicalize(&self.path)?.parent().map_or(Ok(()), sync_directory)?;
+            self.write_format()
         };
         create().with_context(|| format!("cannot set up the data folder {shown}"))
+    }
+
+    fn write_format(&self) -> io::Result<()> {
+        let scratch = self.path.join("FORMAT.tmp");
+        let mut file = File::create(&scratch)?;
+        file.write_all(format_line().as_bytes())?;
+        file.sync_all()?;
+        sync_directory(&self.path)?;
+        fs::rename(scratch, self.path.join(FORMAT_FILE))?;
+        sync_directory(&self.path)
+    }
+
+    /// Keeps older versions out. All that the present format adds is made when it is found missing.
+    pub fn upgrade(&self) -> Result<()> {
+        if read_format(&self.path)? == Format::Older {
+            self.write_format().with_context(|| format!("cannot upgrade the data folder {}", self.path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn table(&self) -> PathBuf {
         self.path.join("journals")
     }
 
-    fn log(&self) -> PathBuf {
+    pub fn log(&self) -> PathBuf {
         self.path.join("log")
+    }
+
+    pub fn table_copy(&self) -> PathBuf {
+        self.log().join("journals.copy")
+    }
+
+    pub fn witness(&self) -> PathBuf {
+        self.log().join("synced")
     }
 
     pub fn segment(&self, number: u64) -> PathBuf {
@@ -111,30 +199,71 @@ impl Folder {
         sync_directory(&self.log())
     }
 
-    pub fn free_space(&self) -> Result<u64> {
-        fs4::available_space(&self.path)
-            .with_context(|| format!("cannot tell the free space of {}", self.path.display()))
+    /// A new folder for files that are set aside. Only an operator removes it.
+    pub fn place_for_damaged(&self) -> io::Result<PathBuf> {
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+        let place = self.path.join("damaged").join(format!("{time}-{:04x}", fastrand::u16(..)));
+        fs::create_dir_all(&place)?;
+        sync_directory(&self.path)?;
+        sync_directory(&self.path.join("damaged"))?;
+        Ok(place)
+    }
+
+    /// Where a repair makes the new store.
+    pub fn unfinished_repair(&self) -> PathBuf {
+        self.path.join("repair.tmp")
+    }
+
+    /// Returns where the old files are kept. The rename decides: after it, whoever opens the folder finishes the repair.
+    pub fn commit_repair(&self) -> Result<PathBuf> {
+        fs::rename(self.unfinished_repair(), self.path.join(FINISHED_REPAIR))
+            .and_then(|()| sync_directory(&self.path))
+            .with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.finish_repair()
+    }
+
+    fn finish_repair(&self) -> Result<PathBuf> {
+        let finish = || -> io::Result<PathBuf> {
+            let (new, kept) = (self.path.join(FINISHED_REPAIR), self.place_for_damaged()?);
+            for name in [FORMAT_FILE, "journals", "log"].into_iter().filter(|name| new.join(name).exists()) {
+                if self.path.join(name).exists() {
+                    fs::rename(self.path.join(name), kept.join(name))?;
+                    sync_directory(&kept)?;
+                }
+                fs::rename(new.join(name), self.path.join(name))?;
+                sync_directory(&self.path)?;
+            }
+            fs::remove_dir_all(new)?;
+            sync_directory(&self.path)?;
+            Ok(kept)
+        };
+        finish().with_context(|| format!("cannot finish the repair of {}", self.path.display()))
     }
 }
 
-/// Returns whether the folder has a format, which is then ours.
-fn check_format(folder: &Path) -> Result<bool> {
-    let file = folder.join("FORMAT");
+/// Fails if the folder is not for this version to touch.
+fn read_format(folder: &Path) -> Result<Format> {
+    let (file, shown) = (folder.join(FORMAT_FILE), folder.display());
+    if folder.join(UNFINISHED_BACKUP).exists() {
+        bail!("{shown} is a backup that was cut short; remove it, and use a whole one");
+    }
     let text = match fs::read(&file) {
         Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Format::Missing),
         Err(error) => return Err(error).with_context(|| format!("cannot read {}", file.display())),
     };
     match text.trim_start_matches('\u{feff}').trim().strip_prefix("changehub ").and_then(|number| number.parse().ok()) {
-        Some(FORMAT) => Ok(true),
+        Some(FORMAT) => Ok(Format::Current),
+        Some(1..FORMAT) => Ok(Format::Older),
         Some(newer) if newer > FORMAT => bail!(
-            "the data folder {} has format {newer}, which is newer than this version's format {FORMAT}; upgrade changehub",
-            folder.display()
+            "the data folder {shown} has format {newer}, which is newer than this version's format {FORMAT}; upgrade \
+             changehub (if no newer version has had it, remove the damaged {} and run `changehub repair`)",
+            file.display()
         ),
-        _ => bail!("{} does not name a changehub format; restore it, or give --data another folder", file.display()),
+        _ => Ok(Format::Unreadable),
     }
 }
 
 pub fn sync_directory(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    File::open(path)?.sync_all().map_err(failed_sync)
 }

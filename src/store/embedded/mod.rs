@@ -1,32 +1,49 @@
 //! The store in a local folder: a log of checksummed segments, and a table in sled.
 
 mod compact;
+mod copy;
 mod database;
 mod folder;
+mod inventory;
 mod record;
+mod records;
 mod recovery;
+mod salvage;
 mod segment;
+mod snapshot;
+mod space;
+mod survey;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tree;
+mod witness;
 mod writer;
 
 use std::{
     collections::BTreeMap,
-    ops::RangeInclusive,
+    ops::{Range, RangeInclusive},
     path::{Path, PathBuf},
-    sync::{Arc, Condvar, Mutex, RwLock, mpsc},
+    sync::{Arc, Condvar, Mutex, RwLock, atomic::Ordering::Relaxed, mpsc},
 };
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-pub use self::table::{Key, Table};
 use self::{
     folder::Folder,
+    inventory::Inventory,
     segment::{Index, Position},
     writer::{Queue, Work},
+};
+pub use self::{
+    folder::{REMEDY, UNFINISHED_BACKUP, sync_directory},
+    salvage::{Findings, Salvage, Salvaged},
+    snapshot::Sink,
+    space::is_full,
+    table::Table,
+    tree::Key,
 };
 use super::{Block, Loaded, Ticket, Timing, cache::Cache};
 use crate::{fatal::Locking, limits::MIB};
@@ -66,11 +83,15 @@ pub struct Store {
     /// Readers share it, and replacing or removing a segment's file takes it alone.
     files: RwLock<()>,
     checkpoint: Mutex<Position>,
+    inventory: Mutex<Inventory>,
+    /// The segments that a backup has yet to read.
+    pinned: Mutex<Range<u64>>,
 }
 
 /// A store whose table can be read, and whose log is still to be replayed.
 pub struct Opening {
     folder: Folder,
+    checkpoint: Position,
     pub table: Arc<Table>,
 }
 
@@ -78,8 +99,15 @@ impl Opening {
     /// Calls `each` with the changes since the checkpoint. Also returns the highest sequence in the replayed log, which
     /// may belong to a request that a crash cut short.
     pub fn replay(self, segment_bytes: u64, each: impl FnMut(Bytes) -> Result<()>) -> Result<(Store, u64)> {
-        let checkpoint = self.table.checkpoint();
+        if let Some(cause) = &self.table.rebuilt {
+            tracing::warn!(folder = %self.folder.table().display(), cause, "rebuilt the journals from the log");
+        }
+        let checkpoint = self.checkpoint;
         let recovered = recovery::recover(&self.folder, checkpoint, each)?;
+        // Only now, so that an older version can still open a folder that this one refuses.
+        self.folder.upgrade()?;
+        self.table.mend_copy()?;
+        let inventory = Inventory::take(&self.folder, &self.table, &recovered.indexes);
         let log = Arc::new(Log {
             folder: self.folder,
             segment_bytes,
@@ -97,6 +125,8 @@ impl Opening {
             room: Arc::new(Semaphore::new(UNWRITTEN_BYTES)),
             files: RwLock::default(),
             checkpoint: Mutex::new(checkpoint),
+            inventory: Mutex::new(inventory),
+            pinned: Mutex::default(),
         };
         Ok((store, recovered.highest_sequence))
     }
@@ -109,8 +139,8 @@ impl Store {
     /// Locks the folder, and makes it if it is new.
     pub fn open(path: &Path) -> Result<Opening> {
         let folder = Folder::open(path)?;
-        let table = Arc::new(Table::open(&folder.table())?);
-        Ok(Opening { folder, table })
+        let table = Arc::new(Table::open(&folder)?);
+        Ok(Opening { folder, checkpoint: table.checkpoint(), table })
     }
 
     pub async fn room(&self, bytes: usize) -> Room {
@@ -186,7 +216,7 @@ impl Store {
     /// Whether a start would have much to replay, or the table holds much in memory.
     pub fn wants_checkpoint(&self) -> bool {
         let active = self.log.indexes.locked().last_key_value().map_or(0, |(&number, _)| number);
-        active > self.checkpoint.locked().segment || self.table.is_heavy()
+        active > self.checkpoint.locked().segment || self.table.wants_checkpoint()
     }
 
     /// Call it when the table reflects exactly what has been appended, and finish it before the next. With `close`, the
@@ -198,10 +228,11 @@ impl Store {
         Checkpoint(receiver)
     }
 
-    /// Blocks.
+    /// If it fails because the disk [`is_full`], the next one makes up for it. Blocks.
     pub fn finish_checkpoint(&self, checkpoint: Checkpoint) -> Result<()> {
         let position = checkpoint.0.recv().context("the log's writer has stopped")?;
-        self.table.write_frozen(position)?;
+        let listed = self.inventory.locked().list(&self.log.indexes.locked(), position.segment);
+        self.table.write_frozen(position, listed)?;
         *self.checkpoint.locked() = position;
         Ok(())
     }
@@ -221,8 +252,14 @@ impl Store {
         self.log.indexes.locked().values().map(Index::bytes).sum()
     }
 
-    pub fn free_disk(&self) -> Result<u64> {
-        self.log.folder.free_space()
+    /// Counts the ballast as free, and tops it up.
+    pub fn free_disk(&self) -> std::io::Result<u64> {
+        self.log.folder.space.watch()
+    }
+
+    /// Whether the log waits for room on a full disk, or stops the hub.
+    pub fn wait_for_room(&self, patient: bool) {
+        self.log.folder.space.patient.store(patient, Relaxed);
     }
 }
 

@@ -29,6 +29,12 @@ impl Kind {
         }
     }
 
+    /// Reads a header's second field.
+    pub fn in_field(field: u32) -> Option<Self> {
+        let kinds = [Self::Start, Self::Events, Self::EventsBehind, Self::Changes, Self::Index];
+        kinds.into_iter().find(|&kind| field >> LENGTH_BITS == kind as u32)
+    }
+
     pub fn timing(self) -> Option<Timing> {
         [Timing::OnAcceptance, Timing::Behind].into_iter().find(|&timing| Self::of(timing) == self)
     }
@@ -75,9 +81,7 @@ pub fn field(bytes: &[u8], at: usize) -> Option<u32> {
 /// The record at `at`, if a whole one is there. `bytes` begin at position `base` of the segment.
 pub fn read(id: SegmentId, bytes: &[u8], base: u32, at: usize) -> Option<Record> {
     let [salt, kind_and_length, synced, sum] = [0, 4, 8, 12].map(|offset| field(bytes, at + offset));
-    let kinds = [Kind::Start, Kind::Events, Kind::EventsBehind, Kind::Changes, Kind::Index];
-    let kind =
-        kinds.into_iter().find(|&kind| kind_and_length.is_some_and(|field| field >> LENGTH_BITS == kind as u32))?;
+    let kind = Kind::in_field(kind_and_length?)?;
     let body = at + HEADER_BYTES..at + HEADER_BYTES + (kind_and_length? as usize & MOST_BODY_BYTES);
     let whole =
         salt? == id.salt && sum? == checksum(id, base + at as u32, &bytes[at..at + 12], &[bytes.get(body.clone())?]);

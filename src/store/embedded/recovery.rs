@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 
 use super::{
-    folder::Folder,
+    folder::{Folder, REMEDY},
     record::{self, Kind, SegmentId},
     segment::{self, Active, COMPACTED, Index, Position, damage},
+    witness,
 };
 use crate::store::Block;
 
@@ -23,20 +24,21 @@ pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes
     let (old, replayed) = numbers.split_at(numbers.partition_point(|&number| number < checkpoint.segment));
     let missing = |number| {
         let file = folder.segment(number);
-        anyhow::anyhow!(
-            "{} is missing, or the journals are older than the log; restore the data folder from a backup",
-            file.display()
-        )
+        anyhow::anyhow!("{} is missing, or the journals are older than the log; {REMEDY}", file.display())
     };
     let last = replayed.last().copied().unwrap_or(checkpoint.segment);
     if let Some(number) = (checkpoint.segment..=last).find(|number| replayed.binary_search(number).is_err()) {
         return Err(missing(number));
     }
+    let synced = witness::read(folder).unwrap_or_default();
+    if synced.segment > last {
+        return Err(missing(last + 1));
+    }
 
     let mut indexes = BTreeMap::new();
     for &number in old {
         let Some(index) = segment::read_ends(folder, number)?.index else {
-            bail!("the end of {} is damaged; restore the data folder from a backup", folder.segment(number).display());
+            bail!("the end of {} is damaged; {REMEDY}", folder.segment(number).display());
         };
         indexes.insert(number, index);
     }
@@ -47,10 +49,7 @@ pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes
         let path = folder.segment(number);
         let ends = segment::read_ends(folder, number)?;
         if ends.previous_end == COMPACTED {
-            bail!(
-                "the journals in {} are missing or older than the log; restore the data folder from a backup",
-                folder.table().display()
-            );
+            bail!("the journals in {} are missing or older than the log; {REMEDY}", folder.table().display());
         }
         if number == last && ends.index.is_some() {
             return Err(missing(number + 1));
@@ -60,7 +59,7 @@ pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes
         let (index, end) =
             scan(ends.id, &bytes, from, &mut each).with_context(|| format!("cannot replay {}", path.display()))?;
         let whole = match number == last {
-            true => !was_synced(ends.id, &bytes, end),
+            true => synced <= Position { segment: last, offset: end as u32 } && !was_synced(ends.id, &bytes, end),
             false => end == segment::read_ends(folder, number + 1)?.previous_end as usize,
         };
         if !whole || end < from {
@@ -68,6 +67,10 @@ pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes
         }
         if ends.index.is_none() {
             unsealed.push((path, index.clone(), end as u32));
+        } else {
+            // A hub that was killed may have sealed it in the page cache only.
+            let sync = fs::File::open(&path).and_then(|file| file.sync_data());
+            sync.with_context(|| format!("cannot sync {}", path.display()))?;
         }
         indexes.insert(number, index);
     }

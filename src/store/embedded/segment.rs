@@ -6,6 +6,7 @@ use std::{
     ops::RangeInclusive,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -13,12 +14,13 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::{
-    folder::Folder,
+    folder::{Folder, REMEDY},
     record::{self, HEADER_BYTES, Kind, SegmentId},
+    space::{Space, failed_sync},
 };
 use crate::store::{Block, Timing, block::BLOCK_BYTES};
 
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, Message)]
 pub struct Position {
     #[prost(uint64, tag = "1")]
     pub segment: u64,
@@ -112,7 +114,7 @@ impl Index {
 }
 
 pub fn damage(file: &Path, position: usize) -> anyhow::Error {
-    anyhow!("{} is damaged at byte {position}; restore the data folder from a backup", file.display())
+    anyhow!("{} is damaged at byte {position}; {REMEDY}", file.display())
 }
 
 /// The start record of a segment that has only the events that were still needed, and no changes.
@@ -161,9 +163,12 @@ pub fn read_ends(folder: &Folder, number: u64) -> Result<Ends> {
 
 pub fn read_span(folder: &Folder, id: SegmentId, timing: Timing, span: Span) -> Result<Vec<Block>> {
     let path = folder.segment(id.number);
-    let bytes = File::open(&path)
-        .and_then(|file| read_at(&file, span.start.into(), span.end.into()))
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = match File::open(&path).and_then(|file| read_at(&file, span.start.into(), span.end.into())) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => {
+            return Err(anyhow!("{} is missing or cut short; {REMEDY}", path.display()));
+        }
+        bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
+    };
     let (mut at, mut blocks) = (0, Vec::new());
     while at < bytes.len() {
         let damaged = || damage(&path, span.start as usize + at);
@@ -185,6 +190,8 @@ pub struct Active {
     synced: u32,
     /// Each staged record's header, with the block's first part if it is events, and the rest of its body.
     staged: Vec<(Vec<u8>, Bytes)>,
+    /// Where its writes get room on a full disk. A compaction's get none.
+    space: Option<Arc<Space>>,
 }
 
 impl Active {
@@ -194,9 +201,10 @@ impl Active {
     /// The file gets its name only once it has a durable start record.
     pub fn create(folder: &Folder, number: u64, previous_end: u32, spare: Option<PathBuf>) -> io::Result<Self> {
         let path = spare.unwrap_or_else(|| folder.scratch("new", number));
-        let mut segment = Self::begin(&path, number, previous_end)?;
+        let mut segment = folder.space.with_room(|| Self::begin(&path, number, previous_end))?;
+        segment.space = Some(folder.space.clone());
         segment.sync()?;
-        fs::rename(path, folder.segment(number))?;
+        folder.space.with_room(|| fs::rename(&path, folder.segment(number)))?;
         folder.sync_log()?;
         Ok(segment)
     }
@@ -204,7 +212,7 @@ impl Active {
     pub fn begin(path: &Path, number: u64, previous_end: u32) -> io::Result<Self> {
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
         let index = Index::new(SegmentId { number, salt: fastrand::u32(1..) });
-        let mut segment = Self { file, index, end: 0, synced: 0, staged: Vec::new() };
+        let mut segment = Self { file, index, end: 0, synced: 0, staged: Vec::new(), space: None };
         segment.stage(Kind::Start, &previous_end.to_le_bytes(), Bytes::new());
         Ok(segment)
     }
@@ -213,7 +221,7 @@ impl Active {
     pub fn resume(path: &Path, index: Index, end: u32) -> io::Result<Self> {
         let mut file = File::options().write(true).open(path)?;
         file.seek(SeekFrom::Start(end.into()))?;
-        let mut segment = Self { file, index, end, synced: 0, staged: Vec::new() };
+        let mut segment = Self { file, index, end, synced: 0, staged: Vec::new(), space: None };
         // What a killed hub wrote may be in the page cache only.
         segment.sync()?;
         Ok(segment)
@@ -240,7 +248,11 @@ impl Active {
         let mut parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
         let mut left = &mut parts[..];
         while !left.is_empty() {
-            match self.file.write_vectored(left) {
+            let written = match &self.space {
+                Some(space) => space.with_room(|| (&self.file).write_vectored(left)),
+                None => (&self.file).write_vectored(left),
+            };
+            match written {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(written) => IoSlice::advance_slices(&mut left, written),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -254,7 +266,7 @@ impl Active {
     pub fn sync(&mut self) -> io::Result<()> {
         if self.synced < self.end {
             self.write()?;
-            self.file.sync_data()?;
+            self.file.sync_data().map_err(failed_sync)?;
             self.synced = self.end;
         }
         Ok(())
@@ -274,7 +286,7 @@ impl Active {
         self.staged.push((at.to_le_bytes().to_vec(), Bytes::new()));
         self.write()?;
         self.file.set_len(u64::from(self.end) + 4)?;
-        self.file.sync_data()?;
+        self.file.sync_data().map_err(failed_sync)?;
         Ok(self.index)
     }
 }

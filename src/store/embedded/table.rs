@@ -1,77 +1,120 @@
-//! Journals and the catalog, in sled. Writes gather in memory, and reach sled as one batch at a checkpoint.
+//! Journals and the catalog. Writes gather in memory, and a checkpoint takes them to sled and then to the copy.
+//!
+//! Either of those two can be made again from the other, so a start goes by the newer one that is whole.
 
 use std::{
-    collections::BTreeMap,
-    fs::File,
+    fs, io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, Result};
-use prost::Message;
+use anyhow::{Context, Result, anyhow};
 
 use super::{
-    database::{Database, collect_garbage},
-    folder::sync_directory,
+    copy::{TableCopy, View},
+    folder::{Folder, REMEDY},
     segment::Position,
+    space::{Space, is_full},
+    tree::{Key, Tree, Writes},
 };
 use crate::{
     fatal::{Locking, stop},
     limits::MIB,
 };
 
-/// sled moves a node with larger values to a file of its own, which it neither syncs nor reclaims. It also keeps
-/// about the last 16,000 values in memory, whatever its cache's size.
-const CHUNK_BYTES: usize = 1024;
 /// Past this much in memory, the table asks for a checkpoint. sled needs over ten times a batch's size to apply it.
 const HEAVY_BYTES: usize = MIB / 2;
+/// What sled's file may grow by for the smallest batch.
+const SLED_ROOM: u64 = MIB as u64;
 
-const KEY_BYTES: usize = 17;
-const CHECKPOINT: Key = Key(0, 0, 0);
-
-/// A kind (0 is the store's own) and two numbers.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
-pub struct Key(pub u8, pub u64, pub u64);
-
-impl Key {
-    fn bytes(self) -> Vec<u8> {
-        [&[self.0][..], &self.1.to_be_bytes(), &self.2.to_be_bytes()].concat()
-    }
-
-    fn of_chunk(bytes: &[u8]) -> Option<Self> {
-        let number = |at: usize| Some(u64::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-        Some(Self(*bytes.first()?, number(1)?, number(9)?))
-    }
+fn weight(value: &Option<Vec<u8>>) -> usize {
+    64 + value.as_ref().map_or(0, Vec::len)
 }
-
-/// `None` removes.
-type Writes = BTreeMap<Key, Option<Vec<u8>>>;
 
 #[derive(Default)]
 struct Pending {
     fresh: Writes,
     fresh_bytes: usize,
-    /// On its way to sled.
+    /// On its way to the disk.
     frozen: Arc<Writes>,
+}
+
+/// Neither sled nor the copy has the table.
+#[derive(Debug, thiserror::Error)]
+#[error("the journals in {} are damaged ({}), and have no whole copy; {REMEDY}", .0.display(), .1)]
+pub struct TableLost(PathBuf, String);
+
+/// Tells damage from a failure of the system, which is no reason to set anything aside.
+fn open_tree(path: &Path) -> Result<Result<Tree, String>> {
+    let from_system = |error: &anyhow::Error| {
+        let through_sled =
+            matches!(error.downcast_ref(), Some(sled::Error::Io(cause)) if cause.raw_os_error().is_some());
+        through_sled || error.is::<io::Error>() || is_full(error)
+    };
+    match std::panic::catch_unwind(|| Tree::open(path)) {
+        Ok(Err(error)) if from_system(&error) => {
+            Err(error.context(format!("cannot open the journals in {}", path.display())))
+        }
+        Ok(tree) => Ok(tree.map_err(|error| error.to_string())),
+        Err(_) => Ok(Err("sled cannot make sense of them".into())),
+    }
 }
 
 pub struct Table {
     path: PathBuf,
-    database: Database,
+    space: Arc<Space>,
+    /// None after sled has met a full disk, which it never gets over. The copy serves until a checkpoint rebuilds it.
+    tree: Mutex<Option<Arc<Tree>>>,
+    copy: Mutex<TableCopy>,
     pending: Mutex<Pending>,
+    /// Why sled was rebuilt when it was opened.
+    pub(super) rebuilt: Option<String>,
 }
 
 impl Table {
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        let open = || -> Result<Database> {
-            let database = Database::open(path)?;
-            File::open(path.join("conf"))?.sync_all()?;
-            sync_directory(path)?;
-            sync_directory(&path.join(".."))?;
-            Ok(database)
+    pub(super) fn open(folder: &Folder) -> Result<Self> {
+        let (path, copy) = (folder.table(), TableCopy::open(folder)?);
+        let stamp = copy.stamp();
+        let found = if stamp.is_some() && !path.exists() { Err("they are missing".into()) } else { open_tree(&path)? };
+        let is_current = |tree: &Tree| {
+            stamp.is_none_or(|stamp| {
+                tree.stamp() == stamp
+                    || tree.stamp().position() > stamp.position()
+                    || (tree.stamp().position() == stamp.position() && tree.is_vouched_for())
+            })
         };
-        let database = open().with_context(|| format!("cannot open the journals in {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), database, pending: Mutex::default() })
+        let older = || "they are older than their copy".to_owned();
+        let (tree, rebuilt) = match found.and_then(|tree| Some(tree).filter(is_current).ok_or_else(older)) {
+            Ok(tree) => (tree, None),
+            // Without a copy, only a log that goes back to its beginning can tell what they held.
+            Err(cause) if stamp.is_none() && !folder.segment(1).exists() => return Err(TableLost(path, cause).into()),
+            Err(cause) => {
+                let rebuild = || -> Result<Tree> {
+                    if path.exists() {
+                        fs::rename(&path, folder.place_for_damaged()?.join("journals"))?;
+                    }
+                    if stamp.is_some() { Tree::build(&path, copy.view()?) } else { Tree::open(&path) }
+                };
+                (rebuild().with_context(|| format!("cannot rebuild the journals in {}", path.display()))?, Some(cause))
+            }
+        };
+        let (tree, copy) = (Mutex::new(Some(Arc::new(tree))), Mutex::new(copy));
+        Ok(Self { path, space: folder.space.clone(), tree, copy, pending: Mutex::default(), rebuilt })
+    }
+
+    fn tree(&self) -> Option<Arc<Tree>> {
+        self.tree.locked().clone()
+    }
+
+    /// Makes the copy again if it is behind sled, and returns whether it was. Call it before the first checkpoint.
+    pub(super) fn mend_copy(&self) -> Result<bool> {
+        let mut copy = self.copy.locked();
+        let Some(tree) = self.tree().filter(|tree| copy.stamp() != Some(tree.stamp())) else { return Ok(false) };
+        copy.rewrite(&tree).map(|()| true)
+    }
+
+    pub(super) fn view(&self) -> Result<View> {
+        self.copy.locked().view()
     }
 
     pub fn get(&self, key: Key) -> Option<Vec<u8>> {
@@ -84,7 +127,6 @@ impl Table {
     }
 
     pub fn put(&self, key: Key, value: Option<Vec<u8>>) {
-        let weight = |value: &Option<Vec<u8>>| 64 + value.as_ref().map_or(0, Vec::len);
         let mut pending = self.pending.locked();
         pending.fresh_bytes += weight(&value);
         if let Some(old) = pending.fresh.insert(key, value) {
@@ -98,81 +140,84 @@ impl Table {
     }
 
     fn read(&self, prefix: &[u8]) -> Vec<(Key, Vec<u8>)> {
-        let mut values: Vec<(Key, Vec<u8>)> = Vec::new();
-        let sled = self.database.get().unwrap_or_else(|error| self.unreadable(error));
-        for chunk in sled.scan_prefix(prefix) {
-            let (key, chunk) = chunk.unwrap_or_else(|error| self.unreadable(error));
-            let key = Key::of_chunk(&key).unwrap_or_else(|| self.unreadable("a key is too short"));
-            match values.last_mut() {
-                Some((last, value)) if *last == key => value.extend_from_slice(&chunk),
-                _ => values.push((key, chunk.to_vec())),
-            }
-        }
-        values
+        let values = match self.tree().map(|tree| tree.read(prefix)) {
+            Some(Err(error)) if is_full(&error) => self.read_copy(prefix),
+            Some(values) => values,
+            None => self.read_copy(prefix),
+        };
+        values.unwrap_or_else(|error| {
+            stop(format_args!("cannot read the journals in {} ({error:#}); start the hub again", self.path.display()))
+        })
     }
 
-    fn unreadable(&self, cause: impl std::fmt::Display) -> ! {
-        stop(format_args!(
-            "cannot read the journals in {} ({cause}); restore the data folder from a backup",
-            self.path.display()
-        ))
+    fn read_copy(&self, prefix: &[u8]) -> Result<Vec<(Key, Vec<u8>)>> {
+        let mut found = Writes::new();
+        self.view()?.each_writes(|writes| {
+            found.extend(writes.into_iter().filter(|(key, _)| key.bytes().starts_with(prefix)));
+            Ok(())
+        })?;
+        Ok(found.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
     }
 
-    /// From where the log must be replayed.
+    /// From where the log must be replayed. Call it before the first checkpoint.
     pub(super) fn checkpoint(&self) -> Position {
-        let decode = |bytes: Vec<u8>| Position::decode(&bytes[..]).unwrap_or_else(|error| self.unreadable(error));
-        self.get(CHECKPOINT).map_or(Position { segment: 1, offset: 0 }, decode)
+        self.tree().expect("only a checkpoint gives sled up").stamp().position()
     }
 
     /// Whether `rest` would give memory back.
     pub fn wants_rest(&self) -> bool {
-        self.database.is_spare()
+        self.tree().is_some_and(|tree| tree.database.is_spare())
     }
 
     /// Blocks.
     pub fn rest(&self) {
-        self.database.close_if_spare();
+        self.tree().inspect(|tree| tree.database.close_if_spare());
     }
 
-    pub(super) fn is_heavy(&self) -> bool {
-        self.pending.locked().fresh_bytes > HEAVY_BYTES
+    pub(super) fn wants_checkpoint(&self) -> bool {
+        let pending = self.pending.locked();
+        pending.fresh_bytes > HEAVY_BYTES || !pending.frozen.is_empty()
     }
 
+    /// What a checkpoint could not write for lack of room stays frozen.
     pub(super) fn freeze(&self) {
-        let mut pending = self.pending.locked();
-        assert!(pending.frozen.is_empty(), "a checkpoint began before the last one had finished");
-        pending.frozen = Arc::new(std::mem::take(&mut pending.fresh));
+        let pending = &mut *self.pending.locked();
+        Arc::make_mut(&mut pending.frozen).append(&mut pending.fresh);
         pending.fresh_bytes = 0;
     }
 
-    /// Writes what was frozen, with the position in the log that it reflects, all or nothing.
-    pub(super) fn write_frozen(&self, position: Position) -> Result<()> {
-        let frozen = self.pending.locked().frozen.clone();
-        let checkpoint = Some(position.encode_to_vec());
-        let write = || -> Result<()> {
-            let (sled, mut batch, mut changes) = (self.database.get()?, sled::Batch::default(), 0);
-            for (key, value) in frozen.iter().chain([(&CHECKPOINT, &checkpoint)]) {
-                let mut name = key.bytes();
-                for old in sled.scan_prefix(&name).keys() {
-                    batch.remove(old?);
-                    changes += 1;
-                }
-                let Some(value) = value else { continue };
-                for number in 0..value.len().div_ceil(CHUNK_BYTES).max(1) {
-                    changes += 1;
-                    name.truncate(KEY_BYTES);
-                    name.extend((number as u32).to_be_bytes());
-                    batch.insert(&name[..], &value[number * CHUNK_BYTES..value.len().min((number + 1) * CHUNK_BYTES)]);
-                }
-            }
-            sled.apply_batch(batch)?;
-            sled.flush()?;
-            collect_garbage(changes);
-            // On Linux, sled's flush is a sync_file_range, which a power cut undoes.
-            Ok(File::open(self.path.join("db"))?.sync_data()?)
+    /// Writes what was frozen and `more`, with the position in the log that they reflect, all or nothing.
+    pub(super) fn write_frozen(&self, position: Position, more: Writes) -> Result<()> {
+        let frozen = {
+            let mut pending = self.pending.locked();
+            Arc::make_mut(&mut pending.frozen).extend(more);
+            pending.frozen.clone()
         };
-        write().with_context(|| format!("cannot write the journals in {}", self.path.display()))?;
+        let write = || -> Result<_> {
+            self.space.make_room(SLED_ROOM + 4 * frozen.values().map(weight).sum::<usize>() as u64)?;
+            let tree = self.tree().map_or_else(|| self.rebuild(), Ok)?;
+            let stamp = tree.commit(&frozen, position).inspect_err(|_| *self.tree.locked() = None)?;
+            Ok((tree, stamp))
+        };
+        let (tree, stamp) = write().with_context(|| format!("cannot write the journals in {}", self.path.display()))?;
+        let mut copy = self.copy.locked();
+        copy.append(&frozen, stamp)?;
         self.pending.locked().frozen = Arc::default();
+        if copy.is_bloated(tree.bytes()) && self.space.has_spare(2 * tree.bytes()) {
+            return copy.rewrite(&tree).or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) });
+        }
         Ok(())
+    }
+
+    fn rebuild(&self) -> Result<Arc<Tree>> {
+        // sled's files go only once the copy has proved whole.
+        self.view()?.each_record(|_| Ok(()))?;
+        if self.path.exists() {
+            fs::remove_dir_all(&self.path).map_err(|error| anyhow!("cannot remove them: {error}"))?;
+        }
+        let tree = Arc::new(Tree::build(&self.path, self.view()?)?);
+        *self.tree.locked() = Some(tree.clone());
+        tracing::info!(folder = %self.path.display(), "rebuilt the journals, which a full disk had stopped");
+        Ok(tree)
     }
 }

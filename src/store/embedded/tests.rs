@@ -1,6 +1,6 @@
 //! The log on real files: what a start makes of torn, damaged and missing ones.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
 use anyhow::Result;
 use tempfile::TempDir;
@@ -103,6 +103,7 @@ async fn a_start_replays_what_came_after_the_checkpoint() {
 async fn a_torn_last_write_is_cut_off_wherever_it_tears() {
     let (original, store) = written(1..=3).await;
     let whole = fs::read(segment(&original, 2)).unwrap().len();
+    let synced = fs::read(original.path().join("log/synced")).unwrap();
     append(&store, [4]).await;
     let bytes = fs::read(segment(&original, 2)).unwrap();
     for cut in (whole..bytes.len()).step_by(23) {
@@ -111,6 +112,10 @@ async fn a_torn_last_write_is_cut_off_wherever_it_tears() {
         for torn in [&bytes[..cut], &holed] {
             let folder = copy(original.path());
             fs::write(segment(&folder, 2), torn).unwrap();
+            assert!(refusal(&folder).contains("2.log is damaged"), "a commit that was answered is not torn");
+            let folder = copy(original.path());
+            fs::write(segment(&folder, 2), torn).unwrap();
+            fs::write(folder.path().join("log/synced"), &synced).unwrap();
             let (store, replayed) = open(folder.path()).unwrap();
             assert_eq!(replayed, [1, 2, 3], "at byte {cut}");
             append(&store, [5]).await;
@@ -129,6 +134,7 @@ async fn damage_before_the_last_write_is_not_taken_for_a_tear() {
             let folder = copy(original.path());
             let mut bytes = fs::read(segment(&folder, number)).unwrap();
             bytes[at] ^= 4;
+            fs::remove_file(folder.path().join("log/synced")).unwrap();
             fs::write(segment(&folder, number), &bytes).unwrap();
             assert!(refusal(&folder).contains(&format!("{number:012}.log is damaged")), "segment {number}, byte {at}");
             assert_eq!(fs::read(segment(&folder, number)).unwrap(), bytes);
@@ -155,13 +161,58 @@ async fn a_missing_part_is_named() {
         ("log/000000000004.log", "4.log is missing"),
         ("log/000000000005.log", "5.log is missing"),
         ("FORMAT", "no FORMAT"),
-        ("journals", "journals"),
+        ("log", "log is missing"),
     ] {
         let folder = copy(original.path());
         let path = folder.path().join(part);
         if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();
         assert!(refusal(&folder).contains(words), "without {part}");
     }
+}
+
+#[tokio::test]
+async fn sled_and_its_copy_each_make_up_for_the_other() {
+    let (original, store) = written(1..=20).await;
+    let (mut random, mut model) = (fastrand::Rng::with_seed(7), BTreeMap::new());
+    // Enough for the copy to be rewritten on the way.
+    for _ in 0..40 {
+        for _ in 0..30 {
+            let (key, value) = (Key(1, random.u64(..50), 0), vec![random.u8(..); random.usize(..4000)]);
+            let value = Some(value).filter(|_| random.u8(..5) > 0);
+            store.table.put(key, value.clone());
+            model.insert(key, value);
+        }
+        checkpoint(&store);
+    }
+    let model: Vec<_> = model.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+    assert!(fs::metadata(original.path().join("log/journals.copy")).unwrap().len() < 1_500_000);
+    store.remove(1, false).unwrap();
+
+    let mut folder = copy(original.path());
+    for lost in ["journals/db", "log/journals.copy", "journals/db"] {
+        fs::remove_file(folder.path().join(lost)).unwrap();
+        let (store, replayed) = open(folder.path()).unwrap();
+        assert!(replayed.is_empty() && store.table.scan(1, None) == model, "without {lost}");
+        folder = copy(folder.path());
+    }
+    ["journals/db", "log/journals.copy"].iter().for_each(|lost| fs::remove_file(folder.path().join(lost)).unwrap());
+    assert!(refusal(&folder).contains("changehub repair"));
+}
+
+#[tokio::test]
+async fn a_value_that_sled_has_lost_is_noticed() {
+    let (original, store) = written([]).await;
+    (0..3).for_each(|number| store.table.put(Key(1, number, 0), Some(vec![1])));
+    checkpoint(&store);
+    let changed = copy(original.path());
+    let sled = sled::open(changed.path().join("journals")).unwrap();
+    sled.remove([Key(1, 1, 0).bytes(), vec![0; 4]].concat()).unwrap().unwrap();
+    sled.flush().unwrap();
+
+    let folder = copy(changed.path());
+    let (store, _) = open(folder.path()).unwrap();
+    assert_eq!(store.table.rebuilt.as_deref(), Some("their checksum does not match"));
+    assert_eq!(store.table.scan(1, None).len(), 3);
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ use super::{
     Log, Room,
     record::Kind,
     segment::{Active, Position},
+    witness::Witness,
 };
 use crate::{
     fatal::{Locking, stop},
@@ -82,7 +83,7 @@ pub fn start(log: Arc<Log>, active: Active) -> Result<()> {
 
 /// Returns the work that stopped it.
 fn run(log: &Log, mut active: Active) -> io::Result<Vec<Work>> {
-    let mut taken = Vec::new();
+    let (mut taken, mut witness) = (Vec::new(), Witness::default());
     loop {
         let waiting = log.work_waits.wait_timeout_while(log.queue.locked(), REST_AFTER, |queue| queue.work.is_empty());
         let (mut queue, _) = waiting.unwrap_or_else(PoisonError::into_inner);
@@ -114,6 +115,7 @@ fn run(log: &Log, mut active: Active) -> io::Result<Vec<Work>> {
             }
         }
         active.sync()?;
+        witness.note(&log.folder, active.position());
         share_index(log, &active);
         log.durable.send_replace(last_ticket);
         if matches!(taken.last(), Some(Work::Stop { .. })) {

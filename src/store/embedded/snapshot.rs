@@ -1,0 +1,107 @@
+//! A consistent copy of a store that is in use: the table's copy as of a checkpoint, and the log up to a later position.
+
+use std::{
+    fs::File,
+    ops::Range,
+    path::Path,
+    sync::{Arc, mpsc},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    Store,
+    copy::View,
+    folder::{self, FORMAT_FILE},
+    record::{self, Kind},
+    records::Records,
+    segment::{Position, damage},
+    witness,
+    writer::Work,
+};
+use crate::fatal::Locking;
+
+/// Takes the next bytes of a file, which it is given by its path within the folder.
+pub type Sink<'a> = &'a mut dyn FnMut(&Path, &[u8]) -> Result<()>;
+
+/// While it lives, the segments that it has yet to send are neither removed nor compacted.
+pub struct Snapshot {
+    store: Arc<Store>,
+}
+
+/// Where a snapshot's log ends.
+pub struct End(mpsc::Receiver<Position>);
+
+impl Store {
+    /// Begins a snapshot, of which there is one at a time. Blocks.
+    pub fn snapshot(self: &Arc<Self>) -> Result<(Snapshot, View)> {
+        let snapshot = {
+            let (_files, mut pinned) = (self.files.write(), self.pinned.locked());
+            ensure!(pinned.is_empty(), "another backup is under way");
+            *pinned = 0..u64::MAX;
+            Snapshot { store: self.clone() }
+        };
+        Ok((snapshot, self.table.view()?))
+    }
+
+    pub fn is_pinned(&self, segment: u64) -> bool {
+        self.pinned.locked().contains(&segment)
+    }
+}
+
+impl Snapshot {
+    /// It will hold all that has been appended so far.
+    pub fn end_here(&self) -> End {
+        let (position, receiver) = mpsc::channel();
+        self.store.log.enqueue(Work::Mark { close: false, position });
+        End(receiver)
+    }
+
+    fn pin(&self, segments: Range<u64>) {
+        *self.store.pinned.locked() = segments;
+    }
+
+    /// Sends each file whole and checked. The copy's log goes on with `last_changes`, which this one never has. Blocks.
+    pub fn send(self, table: View, end: End, last_changes: &[Vec<u8>], sink: Sink) -> Result<()> {
+        let folder = &self.store.log.folder;
+        let mut send = |file: &Path, bytes: &[u8]| sink(file.strip_prefix(folder.path())?, bytes);
+        let mut end = end.0.recv().context("the log's writer has stopped")?;
+        self.pin(0..end.segment + 1);
+        let file = folder.table_copy();
+        table.each_record(|record| send(&file, record))?;
+
+        let sealed: Vec<u64> =
+            self.store.log.indexes.locked().range(..end.segment).map(|(&number, _)| number).collect();
+        for number in sealed.into_iter().chain([end.segment]) {
+            self.pin(number..end.segment + 1);
+            let (file, is_last) = (folder.segment(number), number == end.segment);
+            let unreadable = || format!("cannot read {}", file.display());
+            let most = if is_last { end.offset.into() } else { u64::MAX };
+            let mut records =
+                File::open(&file).and_then(|file| Records::new(file, number, most)).with_context(unreadable)?;
+            while records.at < most {
+                let at = records.at as u32;
+                let (kind, record) =
+                    records.read().with_context(unreadable)?.ok_or_else(|| damage(&file, at as usize))?;
+                send(&file, record)?;
+                if kind == Kind::Index {
+                    send(&file, &at.to_le_bytes())?;
+                    break;
+                }
+            }
+            for changes in last_changes.iter().filter(|_| is_last) {
+                let header = record::header(records.id, end.offset, end.offset, Kind::Changes, &[changes]);
+                send(&file, &[&header[..], changes].concat())?;
+                end.offset += (header.len() + changes.len()) as u32;
+            }
+        }
+        send(&folder.witness(), &witness::encode(end))?;
+        send(&folder.path().join(FORMAT_FILE), folder::format_line().as_bytes())
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        self.pin(0..0);
+    }
+}
