@@ -36,7 +36,8 @@ fn is_data_file(path: &str) -> bool {
     };
     let parts: Vec<_> = path.split('/').collect();
     let within_tenant = if let ["tenants", _, rest @ ..] = &parts[..] { rest } else { &parts[..] };
-    parts.iter().all(|part| is_name(part)) && (path == AccessFile::NAME || matches!(within_tenant, ["FORMAT"] | ["log", _]))
+    parts.iter().all(|part| is_name(part))
+        && (path == AccessFile::NAME || matches!(within_tenant, ["FORMAT"] | ["log", _]))
 }
 
 /// A backup that is being written. It is marked as unfinished until it is whole, and removed if it is dropped before.

@@ -12,7 +12,10 @@ use roaring::RoaringTreemap;
 use serde_json::{Value, json};
 
 use super::output::{self, counted, escape};
-use crate::{hub::{self, Report}, tenants::{AccessFile, DEFAULT, Registry}};
+use crate::{
+    hub::{self, Report},
+    tenants::{AccessFile, DEFAULT, Registry},
+};
 
 /// The text shows so many runs of sequences. The JSON has them all.
 const RUNS_SHOWN: usize = 12;
@@ -133,8 +136,10 @@ fn repair(args: &Args) -> Result<()> {
         let repair = if tenant == DEFAULT { hub::repair } else { repair_tenant };
         let report = repair(&access.folder_of(&tenant), args.mend)?;
         let json = output::json_text(&as_json(&tenant, &report));
-        if let Some(file) = report.kept.as_ref().map(|kept| kept.join("report.json")) && let Err(error) = fs::write(&file, format!("{json}\n")) {
-                output::note(format_args!("warning: cannot write {}: {error}", file.display()));
+        if let Some(file) = report.kept.as_ref().map(|kept| kept.join("report.json"))
+            && let Err(error) = fs::write(&file, format!("{json}\n"))
+        {
+            output::note(format_args!("warning: cannot write {}: {error}", file.display()));
         }
         let state = match (&report.kept, report.damage.is_empty()) {
             (Some(_), _) => "mended",

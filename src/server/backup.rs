@@ -107,9 +107,9 @@ async fn back_up(call: Call, sender: Sender) -> Result<u64, Status> {
     })
 }
 
-fn may_back_up(call: &Call) -> Result<(), Status> {
+fn may_back_up(call: &Call, is_relayed: bool) -> Result<(), Status> {
     call.grant.may_operate()?;
-    if call.grant.is_anonymous() && !call.peer().ip().to_canonical().is_loopback() {
+    if call.grant.is_anonymous() && (is_relayed || !call.peer().ip().to_canonical().is_loopback()) {
         return Err(Status::permission_denied(
             "a backup holds destinations' secrets; take it on the hub's machine, or give the hub tokens",
         ));
@@ -122,8 +122,9 @@ impl BackupService for Api {
     type BackupStream = Responses<BackupResponse>;
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answer<Self::BackupStream> {
+        let is_relayed = ["forwarded", "x-forwarded-for"].iter().any(|name| request.metadata().contains_key(*name));
         let (call, audit) = (Call::with(request)?.0, Audit::<u64>::new("Backup", ""));
-        if let Err(refusal) = may_back_up(&call) {
+        if let Err(refusal) = may_back_up(&call, is_relayed) {
             let _ = call.audited(audit, |_| std::future::ready(Err(refusal.clone()))).await;
             return Err(refusal);
         }

@@ -150,6 +150,7 @@ fn rpcs() -> Vec<(&'static str, &'static str, Vec<u8>)> {
         "AccessService/PutTenant" "o" PutTenantRequest { tenant: Some(Tenant::default()) };
         "AccessService/ListTenants" "ao" ();
         "AccessService/ListAuditRecords" "ao" ();
+        "BackupService/Backup" "o" ();
     }
 }
 

@@ -1,5 +1,7 @@
 //! What the hub does with damaged files and a failing disk, and its backups and repairs.
 
+#![cfg(feature = "server")]
+
 #[path = "../hub/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "each test crate uses a part of it")]
 mod support;

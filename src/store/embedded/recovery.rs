@@ -47,6 +47,10 @@ pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes
     let mut unsealed = Vec::new();
     for &number in replayed {
         let path = folder.segment(number);
+        #[cfg(target_os = "linux")]
+        if number == synced.segment {
+            forget_cached(&path, synced.offset);
+        }
         let ends = segment::read_ends(folder, number)?;
         if ends.previous_end == COMPACTED {
             bail!("the journals in {} are missing or older than the log; {REMEDY}", folder.table().display());
@@ -77,6 +81,8 @@ pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes
 
     // Each start begins a new segment, under a new salt: what lies past a torn end must never be read again.
     let mut active = None;
+    // A killed hub may have left the last segment's name in the page cache only.
+    folder.sync_log().with_context(|| format!("cannot write {}", folder.log().display()))?;
     for (path, index, end) in unsealed {
         let is_last = index.id().number == last;
         let segment = Active::resume(&path, index, end);
@@ -90,6 +96,15 @@ pub fn recover(folder: &Folder, checkpoint: Position, mut each: impl FnMut(Bytes
     indexes.insert(last + 1, active.index.clone());
     let sequences = indexes.values().flat_map(Index::sequences);
     Ok(Recovered { highest_sequence: sequences.map(|range| *range.end()).max().unwrap_or(0), indexes, active })
+}
+
+/// After a failed sync, Linux keeps pages that never reached the disk, and takes them for written.
+#[cfg(target_os = "linux")]
+fn forget_cached(file: &std::path::Path, from: u32) {
+    const LARGEST_PAGE: u32 = 2 << 20;
+    if let Ok(file) = fs::File::open(file) {
+        let _ = rustix::fs::fadvise(file, (from - from % LARGEST_PAGE).into(), None, rustix::fs::Advice::DontNeed);
+    }
 }
 
 /// Indexes a segment's whole records and replays the changes from `from` on. Returns where the records end.
