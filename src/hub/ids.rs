@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashSet;
 use prost::Message;
 
-use super::keys;
+use super::{clock, keys};
 use crate::{
     journal::Millis,
     store::{Key, Table},
@@ -66,7 +66,9 @@ impl Ids {
         }
         self.changed = true;
         match self.chunks.back_mut() {
-            Some(open) if open.ids.len() < CHUNK_IDS * ID_BYTES && now < open.begun + CHUNK_TIME => {
+            Some(open)
+                if open.ids.len() < CHUNK_IDS * ID_BYTES && (open.begun..open.begun + CHUNK_TIME).contains(&now) =>
+            {
                 open.ids.extend(id.to_le_bytes());
             }
             _ => {
@@ -79,7 +81,7 @@ impl Ids {
     pub fn forget_old(&mut self, now: Millis) {
         while let Some(oldest) = self.chunks.front()
             && (self.known.len() - oldest.ids.len() / ID_BYTES >= MOST_IDS
-                || oldest.begun + CHUNK_TIME + REMEMBERED_FOR < now)
+                || clock::age(oldest.begun, now) > CHUNK_TIME + REMEMBERED_FOR)
         {
             for id in each(&oldest.ids) {
                 self.known.remove(&id);

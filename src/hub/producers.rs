@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 use prost::Message;
 
-use super::{changes::Numbered, keys};
+use super::{changes::Numbered, clock, keys};
 use crate::{
     journal::Millis,
     store::{Key, Table},
@@ -52,7 +52,7 @@ impl Producers {
         }
         // Before it joins `by_age`, so that a clock which was set back cannot make it the one to go.
         while let Some(&(seen, oldest)) = self.by_age.first()
-            && (self.known.len() > MOST_PRODUCERS || seen + REMEMBERED_FOR < now)
+            && (self.known.len() > MOST_PRODUCERS || clock::age(seen, now) > REMEMBERED_FOR)
         {
             self.by_age.pop_first();
             self.known.remove(&oldest);

@@ -21,6 +21,7 @@ impl Journal {
         }
         self.end_absent(now);
         self.watch_depth(now);
+        self.upkeep.watch_clock(now);
     }
 
     /// A consumer that has stopped reading cannot be sent more, so it would never miss its second deadline.

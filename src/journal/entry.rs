@@ -110,7 +110,7 @@ impl Note {
 
     /// What is left of the wait. A clock that was set back does not make it longer than it was.
     pub fn wait_left(&self, now: Now) -> Millis {
-        self.wait.saturating_sub(now.wall.saturating_sub(self.failed_at))
+        now.after(self.failed_at, self.wait).saturating_sub(now.wall).min(self.wait)
     }
 }
 

@@ -63,6 +63,9 @@ pub type Millis = u64;
 
 const NEVER: Millis = Millis::MAX;
 
+/// A smaller step of the wall clock passes for drift.
+pub const LEAST_JUMP: Millis = 1000;
+
 /// The most entries that one call looks at, so that no call holds the hub up for long.
 const STEP: usize = 4096;
 
@@ -72,6 +75,24 @@ pub struct Now {
     pub wall: Millis,
     /// Since some start, and never jumps. For deadlines and waits.
     pub steady: Millis,
+    /// What the steady clock showed when the wall clock showed this. None while the wall clock has never jumped.
+    pub steady_at: fn(Millis) -> Option<i64>,
+}
+
+impl Now {
+    fn lead(self) -> i64 {
+        self.wall as i64 - self.steady as i64
+    }
+
+    /// A stored time as the wall clock would have shown it, had it always been set as it is now.
+    fn restate(self, time: Millis) -> i64 {
+        (self.steady_at)(time).map_or(time as i64, |steady| steady + self.lead())
+    }
+
+    /// When so long has passed since a stored time.
+    fn after(self, time: Millis, length: Millis) -> Millis {
+        if length == NEVER { NEVER } else { length.saturating_add_signed(self.restate(time)) }
+    }
 }
 
 /// An accepted event.
@@ -87,6 +108,11 @@ pub struct Stored {
 impl Stored {
     fn accepted(&self) -> Millis {
         self.accepted_nanos / 1_000_000
+    }
+
+    /// When its ttl is up, by the wall clock as it is now.
+    fn expires(&self, now: Now) -> Millis {
+        self.expires.map_or(NEVER, |expires| now.after(self.accepted(), expires.saturating_sub(self.accepted())))
     }
 
     fn size(&self) -> u32 {
@@ -179,7 +205,7 @@ impl Journal {
             in_operation: false,
             stirred: false,
             yielded: false,
-            upkeep: Upkeep::default(),
+            upkeep: Upkeep::new(now),
             alarms: Alarms::default(),
             health: Health::new(now),
         }

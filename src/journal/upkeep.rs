@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    Alarm, Events, Journal, Millis, Missing, NEVER, Now, Ordering, Rules, STEP, State, Stored, alarm,
+    Alarm, Events, Journal, LEAST_JUMP, Millis, Missing, NEVER, Now, Ordering, Rules, STEP, State, Stored, alarm,
     edit::Fate,
     entry::Entry,
     pages::{Earliest, Summary},
@@ -18,6 +18,10 @@ pub struct Upkeep {
     next_sweep: Millis,
     resting_until: Millis,
     sweep: Option<Sweep>,
+    /// How far the wall clock was last ahead of the steady one.
+    lead: i64,
+    /// The clock was set back, so a page may be due sooner than it says.
+    sweeps_all: bool,
     /// Where to look for followers. Those further on are found when their turn comes.
     followers: Option<Range<u64>>,
 }
@@ -30,6 +34,10 @@ struct Sweep {
 }
 
 impl Upkeep {
+    pub fn new(now: Now) -> Self {
+        Self { lead: now.lead(), ..Self::default() }
+    }
+
     pub fn sweep_by(&mut self, time: Millis) {
         self.next_sweep = self.next_sweep.min(time);
     }
@@ -38,6 +46,13 @@ impl Upkeep {
     pub fn sweep_soon(&mut self) {
         self.next_sweep = 0;
         self.sweep = None;
+    }
+
+    pub fn watch_clock(&mut self, now: Now) {
+        if std::mem::replace(&mut self.lead, now.lead()) - now.lead() >= LEAST_JUMP as i64 {
+            self.sweeps_all = true;
+            self.sweep_soon();
+        }
     }
 
     pub fn seek_followers(&mut self, offset: u64) {
@@ -84,8 +99,8 @@ impl Journal {
 
     /// Removes a waiting event if its time is up. One that an operator has put back stays, however old it is.
     pub(super) fn expire(&mut self, offset: u64, entry: Entry, event: &Stored, now: Now) -> bool {
-        let too_old = event.accepted().saturating_add(self.rules.max_age) <= now.wall;
-        if entry.requeues > 0 || (!too_old && event.expires.is_none_or(|expires| now.wall < expires)) {
+        let too_old = now.after(event.accepted(), self.rules.max_age) <= now.wall;
+        if entry.requeues > 0 || (!too_old && now.wall < event.expires(now)) {
             return false;
         }
         self.change(offset, Fate::Expired, event.size());
@@ -119,8 +134,9 @@ impl Journal {
     fn sweep(&mut self, events: &mut dyn Events, now: Now) -> Result<(), Missing> {
         let mut sweep = self.upkeep.sweep.take().unwrap_or(Sweep { offsets: 0..0, earliest: Earliest::NONE });
         if sweep.offsets.is_empty() {
-            let rules = &self.rules;
-            let Some(offsets) = self.pages.next_page(sweep.offsets.end, |page| due(page, rules) <= now.wall) else {
+            let (rules, horizon) = (&self.rules, if self.upkeep.sweeps_all { NEVER - 1 } else { now.wall });
+            let Some(offsets) = self.pages.next_page(sweep.offsets.end, |page| due(page, rules) <= horizon) else {
+                self.upkeep.sweeps_all = false;
                 self.upkeep.next_sweep = self.pages.summaries().map(|page| due(page, rules)).min().unwrap_or(NEVER);
                 self.upkeep.resting_until = now.steady + SWEEP_REST;
                 return Ok(());
@@ -134,18 +150,20 @@ impl Journal {
             let Some(entry) = self.pages.get(offset) else { continue };
             let kept = Millis::from(entry.kept_at) * 1000;
             match entry.state {
-                State::Kept if self.rules.keep_delivered == 0 || kept + self.rules.keep_delivered <= now.wall => {
+                State::Kept
+                    if self.rules.keep_delivered == 0 || now.after(kept, self.rules.keep_delivered) <= now.wall =>
+                {
                     self.change(offset, Fate::Dropped, 0);
                 }
-                State::Kept => sweep.earliest.lower(Earliest { kept, ..Earliest::NONE }),
+                State::Kept => sweep.earliest.lower(Earliest { kept: now.after(kept, 0), ..Earliest::NONE }),
                 State::Waiting if entry.requeues == 0 => {
                     sweep.offsets.start = offset;
                     let event = events.get(entry.sequence).inspect_err(|_| self.upkeep.sweep = Some(sweep.clone()))?;
                     if !in_flight.contains(&offset) && self.expire(offset, entry, &event, now) {
                         self.left_the_queue(offset);
                     } else {
-                        let expires = event.expires.unwrap_or(NEVER);
-                        sweep.earliest.lower(Earliest { accepted: event.accepted(), expires, kept: NEVER });
+                        let (accepted, expires) = (now.after(event.accepted(), 0), event.expires(now));
+                        sweep.earliest.lower(Earliest { accepted, expires, kept: NEVER });
                     }
                 }
                 State::Waiting | State::Dead | State::Gone => {}

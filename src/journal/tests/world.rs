@@ -119,7 +119,7 @@ pub struct World {
 
 impl World {
     pub fn new(settings: proto::Subscriber) -> Self {
-        let (shelf, now) = (MemoryShelf::default(), Now { wall: YEAR_2030, steady: 0 });
+        let (shelf, now) = (MemoryShelf::default(), Now { wall: YEAR_2030, steady: 0, steady_at: |_| None });
         Self {
             journal: Journal::open(Rules::of(&settings), Box::new(shelf.clone()), now),
             settings,
@@ -188,7 +188,7 @@ impl World {
     }
 
     pub fn pass(&mut self, time: Millis) {
-        self.now = Now { wall: self.now.wall + time, steady: self.now.steady + time };
+        self.now = Now { wall: self.now.wall + time, steady: self.now.steady + time, ..self.now };
         self.journal.tick(self.now);
         self.keep_up();
     }
