@@ -1,0 +1,10 @@
+//! Faults that the hub must survive, and data folders of earlier versions. See docs/durability.md.
+
+#[path = "../hub/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "each test crate uses a part of it")]
+mod support;
+
+mod clock;
+mod released;
+mod served;
+mod soak;
