@@ -9,9 +9,14 @@ use prost_types::{Duration, Timestamp};
 use regex::Regex;
 
 use super::{Row, change, for_seeds, pick, strings, value};
-use crate::event::{Side, Skimmed, ValueRef, View, reshape, wire::put_bytes};
+use crate::event::{Side, Skimmed, ValueRef, View, put_length, reshape};
 
 const FIELDS: [&str; 6] = ["id", "a", "b", "", "größe", "a_name_of_some_length"];
+
+fn put_bytes(number: u32, bytes: &[u8], out: &mut Vec<u8>) {
+    put_length(number, bytes.len(), out);
+    out.extend_from_slice(bytes);
+}
 
 fn random_value(rng: &mut Rng) -> Value {
     value(match rng.u8(..9) {
@@ -178,13 +183,27 @@ fn assert_reads_as_prost_does(skimmed: &Skimmed, bytes: &[u8]) {
     assert_eq!(skimmed.envelope(), Event { before: Row::new(), after: Row::new(), payload: vec![], ..event.clone() });
 
     let plain = event.encode_to_vec();
-    let plain = Skimmed::read(&plain).unwrap();
+    let plain = Skimmed::read_allowing_notices(&plain).unwrap();
     assert_same((skimmed.key, skimmed.id_hash()), (plain.key, plain.id_hash()));
 
     let mut reshaped = Vec::new();
     let hide_nothing = changehub::proto::Projection { hidden_fields: strings("no_such_field"), ..Default::default() };
     reshape(bytes, View::AsPublished, Some(&hide_nothing), &mut reshaped);
     assert_same(Event::decode(&reshaped[..]).unwrap(), event);
+}
+
+/// Returns whether the skim and prost accept the bytes. The fuzzer calls it too.
+pub fn hold_against_prost(bytes: &[u8]) -> (bool, bool) {
+    let (skimmed, decoded) = (Skimmed::read_allowing_notices(bytes), Event::decode(bytes));
+    match (&skimmed, &decoded) {
+        (Ok(skimmed), _) => assert_reads_as_prost_does(skimmed, bytes),
+        // The skim may be the stricter about an encoding, but never about the event.
+        (Err(_), Ok(event)) => {
+            assert_eq!(Skimmed::read_allowing_notices(&event.encode_to_vec()).is_ok(), is_valid(event), "{event:?}");
+        }
+        (Err(_), Err(_)) => {}
+    }
+    (skimmed.is_ok(), decoded.is_ok())
 }
 
 #[test]
@@ -203,17 +222,10 @@ fn damaged_bytes_pass_only_if_prost_reads_a_valid_event() {
         for _ in 0..10 {
             let mut bytes = whole.clone();
             (0..rng.u8(1..3)).for_each(|_| damage(rng, &mut bytes));
-            let outcome = match (Skimmed::read(&bytes), Event::decode(&bytes[..])) {
-                (Ok(skimmed), _) => {
-                    assert_reads_as_prost_does(&skimmed, &bytes);
-                    &accepted
-                }
-                // The skim may be the stricter about an encoding, but never about the event.
-                (Err(_), Ok(event)) => {
-                    assert_eq!(Skimmed::read(&event.encode_to_vec()).is_ok(), is_valid(&event), "{event:?}");
-                    &bad_events
-                }
-                (Err(_), Err(_)) => &bad_bytes,
+            let outcome = match hold_against_prost(&bytes) {
+                (true, _) => &accepted,
+                (false, true) => &bad_events,
+                (false, false) => &bad_bytes,
             };
             outcome.set(outcome.get() + 1);
         }
