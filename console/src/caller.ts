@@ -1,0 +1,16 @@
+import { create } from "@bufbuild/protobuf";
+import { createContext } from "preact";
+import { useContext } from "preact/hooks";
+import { TokenSchema } from "#api/access";
+
+/** Who is signed in. The hub enforces the roles; the console only hides what would be refused. */
+export const Caller = createContext(create(TokenSchema));
+
+export function useIsAdmin(): boolean {
+  const { roles } = useContext(Caller);
+  return roles !== undefined && (roles.admin || roles.operator);
+}
+
+export function showScope({ company, division }: { company: string; division: string }): string {
+  return [company && `company ${company}`, division && `division ${division}`].filter(Boolean).join(", ");
+}
