@@ -9,7 +9,7 @@ import { OverviewService } from "#api/overview";
 
 const TOKEN = "changehub-token";
 
-/** Fires "refused" when the hub no longer takes the token. */
+/** Fires "changed" when the token is another, or the hub no longer takes it. */
 export const session = new EventTarget();
 
 export function storedToken(): string | null {
@@ -20,6 +20,7 @@ export function storedToken(): string | null {
 export function storeToken(token: string, remember: boolean): void {
   forgetToken();
   (remember ? localStorage : sessionStorage).setItem(TOKEN, token);
+  session.dispatchEvent(new Event("changed"));
 }
 
 export function forgetToken(): void {
@@ -45,7 +46,7 @@ const authorize: Interceptor = (next) => async (request) => {
     return await next(request);
   } catch (error) {
     if (hasCode(error, Code.Unauthenticated) && request.method !== AccessService.method.getCaller) {
-      session.dispatchEvent(new Event("refused"));
+      session.dispatchEvent(new Event("changed"));
     }
     throw error;
   }

@@ -3,7 +3,7 @@ import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import type { Token } from "#api/access";
 import { access, forgetToken, hasCode, session, storedToken } from "./api";
-import { Caller, showScope, useIsAdmin } from "./caller";
+import { Caller, showScope, useIsAdmin, useIsNarrowed } from "./caller";
 import { useLoad } from "./load";
 import { AuditPage } from "./pages/audit";
 import { DeadLettersPage } from "./pages/dead-letters";
@@ -28,21 +28,21 @@ const SECTIONS = [
   { path: "search", title: "Search", View: SearchPage },
   { path: "tail", title: "Live tail", View: TailPage },
   { path: "names", title: "Event names", View: NamesPage },
-  { path: "tombstones", title: "Tombstones", View: TombstonesPage },
+  { path: "tombstones", title: "Tombstones", View: TombstonesPage, spansTenant: true },
   { path: "specs", title: "Specs", View: SpecsPage },
   { path: "tokens", title: "Tokens", View: TokensPage, forAdmins: true },
-  { path: "audit", title: "Audit", View: AuditPage, forAdmins: true },
+  { path: "audit", title: "Audit", View: AuditPage, forAdmins: true, spansTenant: true },
 ];
 
 export function App(): VNode | null {
   const { data: caller, error, reload } = useLoad((signal) => access.getCaller({}, { signal }), []);
   useEffect(() => {
-    session.addEventListener("refused", reload);
-    return () => session.removeEventListener("refused", reload);
+    session.addEventListener("changed", reload);
+    return () => session.removeEventListener("changed", reload);
   }, []);
 
   if (hasCode(error, Code.Unauthenticated)) {
-    return <SignInPage refusal={storedToken() === null ? undefined : error} onSignIn={reload} />;
+    return <SignInPage refusal={storedToken() === null ? undefined : error} />;
   }
   if (caller === undefined) {
     return error === undefined ? null : (
@@ -54,7 +54,7 @@ export function App(): VNode | null {
   }
   if (!(caller.roles?.view || caller.roles?.admin || caller.roles?.operator)) {
     const refusal = new Error(`the token ${caller.name} lacks the view role, which the console needs; use another`);
-    return <SignInPage refusal={refusal} onSignIn={reload} />;
+    return <SignInPage refusal={refusal} />;
   }
   return (
     <Caller.Provider value={caller}>
@@ -66,6 +66,10 @@ export function App(): VNode | null {
 function Shell({ caller }: { caller: Token }): VNode {
   const route = useRoute();
   const isAdmin = useIsAdmin();
+  const isNarrowed = useIsNarrowed();
+  const offered = SECTIONS.filter(
+    ({ forAdmins, spansTenant }) => (isAdmin || !forAdmins) && !(isNarrowed && spansTenant),
+  );
   const main = useRef<HTMLElement>(null);
   const place = route.path.slice(0, 2).join("/");
   const shown = useRef(place);
@@ -91,7 +95,7 @@ function Shell({ caller }: { caller: Token }): VNode {
           <img src="icon.svg" alt="" /> changehub
         </a>
         <nav aria-label="Pages">
-          {SECTIONS.filter(({ forAdmins }) => isAdmin || !forAdmins).map(({ path, title }) => (
+          {offered.map(({ path, title }) => (
             <a key={path} href={link([path])} aria-current={path === section ? "page" : undefined}>
               {title}
             </a>

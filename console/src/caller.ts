@@ -11,6 +11,11 @@ export function useIsAdmin(): boolean {
   return roles !== undefined && (roles.admin || roles.operator);
 }
 
+/** Whether the token is narrowed to a company, and so is shown nothing that concerns the whole tenant. */
+export function useIsNarrowed(): boolean {
+  return useContext(Caller).company !== "";
+}
+
 export function showScope({ company, division }: { company: string; division: string }): string {
   return [company && `company ${company}`, division && `division ${division}`].filter(Boolean).join(", ");
 }

@@ -40,3 +40,25 @@ fn an_interrupted_demo_ends_its_hub_and_removes_its_folder() {
         assert!(!end.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock), "the hub still runs");
     }
 }
+
+#[test]
+fn a_kept_demo_has_traffic_and_troubles_until_it_is_ended() {
+    let folder = TempDir::new().unwrap();
+    let mut command = changehub(&["demo", "--keep"]);
+    command.env("TMPDIR", folder.path());
+    let mut demo = Process::spawn(command);
+    let line = std::iter::from_fn(|| demo.line()).find(|line| line.contains("--server")).unwrap();
+    let address = line.rsplit(' ').next().unwrap();
+    let deadline = std::time::Instant::now() + PATIENCE;
+    loop {
+        let status = run(changehub(&["status", "--json", "--server", address]), "").ok().json().remove(0);
+        if status["dead_letters"].as_u64() > Some(0) && status["troubled_count"] == 2 {
+            break assert_eq!(status["subscribers"][0]["name"], "billing");
+        }
+        assert!(std::time::Instant::now() < deadline, "{status:#}");
+        std::thread::sleep(QUIET);
+    }
+    demo.signal("INT");
+    demo.wait().ok();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}

@@ -66,9 +66,7 @@ function Editor({ old }: { old: Subscriber }): VNode {
     go(["subscribers", subscriber.name.toLowerCase()]);
   };
 
-  const inputs = (settings: Setting[], disabled = false): VNode => (
-    <Settings settings={settings} texts={texts} onChange={setTexts} disabled={disabled} />
-  );
+  const inputs = (settings: Setting[]): VNode => <Settings settings={settings} texts={texts} onChange={setTexts} />;
   const isSet = (settings: Setting[]): boolean => settings.some(({ path }) => oldTexts[path]);
   const nouns = ["Argument", "Secret"] as const;
   return (
@@ -84,7 +82,7 @@ function Editor({ old }: { old: Subscriber }): VNode {
             placeholder="Such as billing"
           />
           {inputs(GENERAL)}
-          {inputs(SCOPE, !isNew)}
+          {inputs(SCOPE)}
         </div>
         <Subscriptions subscriptions={subscriptions} onChange={setSubscriptions} />
         <details class="card" open={isSet(DESTINATION)}>

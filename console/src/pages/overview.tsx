@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import type { Overview } from "#api/overview";
-import { useIsAdmin } from "../caller";
+import { useIsAdmin, useIsNarrowed } from "../caller";
 import { depths, presentRate, rates } from "../history";
 import { Chart } from "../parts/chart";
 import { Await, Empty } from "../parts/feedback";
@@ -51,6 +51,7 @@ export function OverviewPage({ query }: { query: Query }): VNode {
 }
 
 function Verdict({ overview }: { overview: Overview }): VNode {
+  const isNarrowed = useIsNarrowed();
   const { subscriberCount, troubledCount, deadLetters, diskIsLow } = overview;
   return (
     <>
@@ -71,7 +72,8 @@ function Verdict({ overview }: { overview: Overview }): VNode {
       )}
       {troubledCount === 0 && subscriberCount > 0 && !diskIsLow && (
         <p class="callout good">
-          <strong>Everything is flowing.</strong> No subscriber has a problem or is behind.
+          <strong>Everything is flowing.</strong> No subscriber{isNarrowed && " of your own"} has a problem or is
+          behind.
         </p>
       )}
     </>

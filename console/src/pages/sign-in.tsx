@@ -5,16 +5,14 @@ import { Failure } from "../parts/feedback";
 import { Check, Form, Input } from "../parts/form";
 import { Page } from "../parts/page";
 
-export function SignInPage({ refusal, onSignIn }: { refusal: unknown; onSignIn: () => void }): VNode {
+export function SignInPage({ refusal }: { refusal: unknown }): VNode {
   const [token, setToken] = useState("");
   const [remember, setRemember] = useState(false);
   const [mistake, setMistake] = useState<Error>();
   const submit = (): void => {
     const isPlain = /^[!-~]+$/.test(token.trim());
     setMistake(isPlain ? undefined : new Error("a token has no spaces or special characters; paste it again"));
-    if (!isPlain) return;
-    storeToken(token.trim(), remember);
-    onSignIn();
+    if (isPlain) storeToken(token.trim(), remember);
   };
   return (
     <main class="alone">

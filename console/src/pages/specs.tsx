@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { type EventSpec, EventSpecSchema } from "#api/admin";
 import { admin } from "../api";
-import { useIsAdmin } from "../caller";
+import { useIsAdmin, useIsNarrowed } from "../caller";
 import { useLoad } from "../load";
 import { Dialog, useDialog } from "../parts/dialog";
 import { Await, Empty } from "../parts/feedback";
@@ -24,7 +24,8 @@ function selector({ publisher, name }: EventSpec): string {
 }
 
 export function SpecsPage({ query }: { query: Query }): VNode {
-  const isAdmin = useIsAdmin();
+  const isNarrowed = useIsNarrowed();
+  const isAdmin = useIsAdmin() && !isNarrowed;
   const loaded = useLoad((signal) => admin.listEventSpecs({}, { signal }), []);
   const [dialog, openDialog] = useDialog(loaded.reload);
   const edit = (spec?: EventSpec): void =>

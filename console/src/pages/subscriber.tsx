@@ -1,10 +1,10 @@
-import { timestampMs, timestampNow } from "@bufbuild/protobuf/wkt";
+import { timestampNow } from "@bufbuild/protobuf/wkt";
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
 import { Flow } from "#api/overview";
 import type { Subscriber, SubscriberStatus } from "#api/subscriber";
 import { admin } from "../api";
-import { useIsAdmin } from "../caller";
+import { useIsAdmin, useIsNarrowed } from "../caller";
 import { depths, extended, presentRate, rates, type Reading } from "../history";
 import { LIVE, useLoad } from "../load";
 import { Chart } from "../parts/chart";
@@ -13,15 +13,16 @@ import { Await } from "../parts/feedback";
 import { Journal } from "../parts/journal";
 import { Operations } from "../parts/operations";
 import { type Fact, Facts, Page, Stat } from "../parts/page";
-import { FlowBadge } from "../parts/subscribers";
+import { FlowBadge, isOld, WITHHELD } from "../parts/subscribers";
 import { link, type Query } from "../route";
 import { settingFacts } from "../settings";
 import { showCount, showRate, showSize, showSpan, showTime } from "../units";
 import { visible } from "../values";
 
-function flowOf({ paused, problem, oldestAcceptTime }: SubscriberStatus): Flow {
+function flowOf({ paused, problem, oldestAcceptTime, ledger }: SubscriberStatus): Flow {
+  if (ledger === undefined) return Flow.WITHHELD;
   if (paused || problem) return paused ? Flow.PAUSED : Flow.PROBLEM;
-  return oldestAcceptTime && Date.now() - timestampMs(oldestAcceptTime) > 60_000 ? Flow.BEHIND : Flow.FLOWING;
+  return isOld(oldestAcceptTime, timestampNow()) ? Flow.BEHIND : Flow.FLOWING;
 }
 
 export function SubscriberPage({ name, tab, query }: { name: string; tab: string; query: Query }): VNode {
@@ -48,7 +49,9 @@ export function SubscriberPage({ name, tab, query }: { name: string; tab: string
       badge={status && <FlowBadge flow={flowOf(status)} />}
       about={visible(subscriber?.description ?? "")}
       actions={
-        isAdmin && subscriber && <Operations subscriber={subscriber} onChange={() => setVersion((old) => old + 1)} />
+        isAdmin &&
+        status?.ledger &&
+        subscriber && <Operations subscriber={subscriber} onChange={() => setVersion((old) => old + 1)} />
       }
     >
       <Await loaded={loaded}>
@@ -80,14 +83,28 @@ interface StatusProps {
 
 function Status({ subscriber, status, readings }: StatusProps): VNode {
   const { ledger, depth, oldestAcceptTime, consumers } = status;
+  const isNarrowed = useIsNarrowed();
+  const settings = (
+    <section class="card panel">
+      <h2>Settings</h2>
+      <Facts facts={settingFacts(subscriber)} />
+    </section>
+  );
+  if (ledger === undefined)
+    return (
+      <>
+        <p class="muted">{WITHHELD} Its journal and dead letters show your own events.</p>
+        {settings}
+      </>
+    );
   const account = [
-    ["Journaled", ledger?.journaled],
-    ["= Acknowledged", ledger?.acknowledged],
+    ["Journaled", ledger.journaled],
+    ["= Acknowledged", ledger.acknowledged],
     ["+ Waiting", depth],
     ["+ Dead letters", status.deadLetters],
-    ["+ Expired", ledger?.expired],
-    ["+ Discarded", ledger?.discarded],
-    ["+ Moved", ledger?.moved],
+    ["+ Expired", ledger.expired],
+    ["+ Discarded", ledger.discarded],
+    ["+ Moved", ledger.moved],
   ] as const;
   const age = oldestAcceptTime && showSpan(oldestAcceptTime, timestampNow());
   const delivery: Fact[] = [
@@ -113,18 +130,15 @@ function Status({ subscriber, status, readings }: StatusProps): VNode {
         </Stat>
       </div>
       <div class="tiles">
-        <section class="card panel">
-          <h2>Settings</h2>
-          <Facts facts={settingFacts(subscriber)} />
-        </section>
+        {settings}
         <section class="card panel">
           <h2>Delivery</h2>
           <Facts facts={delivery} />
-          <a href={link(["tombstones"], { name: subscriber.name })}>Earlier runs</a>
+          {!isNarrowed && <a href={link(["tombstones"], { name: subscriber.name })}>Earlier runs</a>}
         </section>
         <section class="card panel ledger" aria-label="Ledger">
           <h2>Ledger</h2>
-          <Facts facts={account.map(([label, count]) => [label, showCount(count ?? 0)])} />
+          <Facts facts={account.map(([label, count]) => [label, showCount(count)])} />
         </section>
       </div>
     </>

@@ -47,7 +47,7 @@ export function TokensPage({ query }: { query: Query }): VNode {
   );
   const [made, setMade] = useState<CreateTokenResponse>();
   const [dialog, openDialog] = useDialog(loaded.reload);
-  const isFirst = caller.name === "" && made === undefined;
+  const isFirst = caller.name === "";
   const revoke = ({ name }: Token): void => {
     const act = async (): Promise<string> => {
       await access.revokeToken({ name, tenant });

@@ -1,6 +1,6 @@
 // The table of subscribers, which stays live.
 
-import { timestampMs } from "@bufbuild/protobuf/wkt";
+import { type Timestamp, timestampMs } from "@bufbuild/protobuf/wkt";
 import type { VNode } from "preact";
 import { useRef } from "preact/hooks";
 import { Flow, type Overview, type SubscriberSummary } from "#api/overview";
@@ -13,6 +13,7 @@ import { visible } from "../values";
 import { Badge, Table } from "./page";
 
 const PAGE = 50;
+export const WITHHELD = "It also serves others, so its counts are left out.";
 
 export interface Live {
   overview: Overview;
@@ -44,6 +45,7 @@ export function FlowBadge({ flow }: { flow: Flow }): VNode {
   if (flow === Flow.PROBLEM) return <Badge tone="bad">problem</Badge>;
   if (flow === Flow.PAUSED) return <Badge tone="warning">paused</Badge>;
   if (flow === Flow.BEHIND) return <Badge tone="warning">behind</Badge>;
+  if (flow === Flow.WITHHELD) return <Badge tone="plain">shared</Badge>;
   return <Badge tone="good">flowing</Badge>;
 }
 
@@ -61,8 +63,7 @@ export function SubscriberTable({ live, tab }: { live: Live; tab?: string }): VN
     <>
       <Table columns={["Subscriber", "State", "#Depth", "#Oldest", "#Dead letters", "#Out/s", "#Consumers"]}>
         {subscribers.map((row) => {
-          const { name, depth, deadLetters, oldestAcceptTime } = row;
-          const isOld = now && oldestAcceptTime && timestampMs(now) - timestampMs(oldestAcceptTime) > 60_000;
+          const { name } = row;
           return (
             <tr key={name}>
               <th scope="row" class="main">
@@ -72,27 +73,13 @@ export function SubscriberTable({ live, tab }: { live: Live; tab?: string }): VN
               <td>
                 <FlowBadge flow={row.flow} />
               </td>
-              <td class="figure" data-label="Depth">
-                {showCount(depth)}
-              </td>
-              <td class={isOld ? "figure notable" : "figure"} data-label="Oldest">
-                {showSpan(oldestAcceptTime, now)}
-              </td>
-              <td class="figure" data-label="Dead letters">
-                {deadLetters === 0n ? (
-                  "0"
-                ) : (
-                  <a class="alarming" href={link(["subscribers", name, "dead-letters"])}>
-                    {showCount(deadLetters)}
-                  </a>
-                )}
-              </td>
-              <td class="figure" data-label="Out/s">
-                {showRate(presentRate(readings.get(name) ?? [], "acknowledged"))}
-              </td>
-              <td class="figure" data-label="Consumers">
-                {receiver(row)}
-              </td>
+              {row.flow === Flow.WITHHELD ? (
+                <td colSpan={5} class="muted">
+                  {WITHHELD}
+                </td>
+              ) : (
+                <Figures row={row} now={now} readings={readings.get(name) ?? []} />
+              )}
             </tr>
           );
         })}
@@ -113,4 +100,39 @@ export function SubscriberTable({ live, tab }: { live: Live; tab?: string }): VN
       )}
     </>
   );
+}
+
+function Figures({ row, now, readings }: { row: SubscriberSummary; now?: Timestamp; readings: Reading[] }): VNode {
+  const { name, depth, deadLetters, oldestAcceptTime } = row;
+  return (
+    <>
+      {" "}
+      <td class="figure" data-label="Depth">
+        {showCount(depth)}
+      </td>
+      <td class={isOld(oldestAcceptTime, now) ? "figure notable" : "figure"} data-label="Oldest">
+        {showSpan(oldestAcceptTime, now)}
+      </td>
+      <td class="figure" data-label="Dead letters">
+        {deadLetters === 0n ? (
+          "0"
+        ) : (
+          <a class="alarming" href={link(["subscribers", name, "dead-letters"])}>
+            {showCount(deadLetters)}
+          </a>
+        )}
+      </td>
+      <td class="figure" data-label="Out/s">
+        {showRate(presentRate(readings, "acknowledged"))}
+      </td>
+      <td class="figure" data-label="Consumers">
+        {receiver(row)}
+      </td>
+    </>
+  );
+}
+
+/** As long as it takes for the hub to call a subscriber behind. */
+export function isOld(time: Timestamp | undefined, now: Timestamp | undefined): boolean {
+  return time !== undefined && now !== undefined && timestampMs(now) - timestampMs(time) > 60_000;
 }

@@ -52,11 +52,11 @@ struct Erp {
 }
 
 /// The same day every time.
-pub fn day(events: usize) -> Vec<Event> {
+pub fn changes() -> impl Iterator<Item = Event> {
     let mut rng = Rng::with_seed(7440);
     let items = (0..ITEMS).map(|_| Item { cents: rng.i64(500..20_000), shelf: 1, on_hand: rng.i64(10..40) }).collect();
     let mut erp = Erp { rng, items, open_orders: VecDeque::new(), next_order: 10_001 };
-    (0..events).map(|_| erp.next_change()).collect()
+    std::iter::repeat_with(move || erp.next_change())
 }
 
 impl Erp {

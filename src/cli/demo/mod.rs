@@ -3,6 +3,7 @@
 mod erp;
 mod hub;
 mod screen;
+mod traffic;
 
 use std::time::{Duration, Instant};
 
@@ -26,16 +27,43 @@ const SHIFT: usize = 4000;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Leave the hub running afterwards, with traffic, to explore in the console
+    #[arg(long)]
+    keep: bool,
+}
 
-pub async fn run(_: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
     let interrupts = Interrupts::listen()?;
     let mut hub = ChildHub::new()?;
     tokio::select! {
         biased;
         () = interrupts.first() => bail!("interrupted"),
-        done = tokio::time::timeout(PATIENCE, show(&mut hub)) => done.context("the demo is stuck")?,
+        done = tokio::time::timeout(PATIENCE, show(&mut hub)) => done.context("the demo is stuck")??,
     }
+    let screen = Screen::new();
+    if !args.keep {
+        let commands = ["changehub demo --keep", "changehub serve"].map(|command| screen.paint(CODE, command));
+        return Ok(screen.line(format_args!("\nExplore it with {}, or start your own with {}.", commands[0], commands[1]))?);
+    }
+    tokio::select! {
+        biased;
+        () = interrupts.first() => Ok(()),
+        failed = keep(&hub, &screen) => failed,
+    }
+}
+
+/// Ends only if something fails.
+async fn keep(hub: &ChildHub, screen: &Screen) -> anyhow::Result<()> {
+    let client = Client::connect(&hub.address).await?;
+    traffic::prepare(&client).await?;
+    screen.step("18:00", "The ERP works on. Billing rejects some orders, and the warehouse is away.").await?;
+    let console = screen.paint(CODE, format_args!("http://{}/", hub.address));
+    let status = screen.paint(CODE, format_args!("changehub status --server {}", hub.address));
+    screen.detail(format_args!("Put it right in the console, at {console}"))?;
+    screen.detail(format_args!("or start from {status}"))?;
+    screen.detail("Ctrl-C ends the demo and removes its data.")?;
+    match traffic::run(&client, 3 * SHIFT).await? {}
 }
 
 async fn show(hub: &mut ChildHub) -> anyhow::Result<()> {
@@ -45,16 +73,13 @@ async fn show(hub: &mut ChildHub) -> anyhow::Result<()> {
     screen.line(format_args!("{title}, on a real hub at {}. ✓ marks a check.", hub.address))?;
 
     let client = Client::connect(&hub.address).await?;
-    let events = erp::day(3 * SHIFT);
+    let events: Vec<_> = erp::changes().take(3 * SHIFT).collect();
     let mut day = Day { screen, publisher: client.publisher(), client, events: &events, published: 0 };
     let mut readers = day.subscribe().await?;
     day.share_out(&mut readers).await?;
     let billing = day.go_offline(&mut readers).await?;
     day.crash(hub, &mut readers).await?;
-    day.come_back(billing, readers).await?;
-
-    let commands = ["changehub serve", "changehub --help"].map(|command| day.screen.paint(CODE, command));
-    Ok(day.screen.line(format_args!("\nStart your own hub with {}, or see {}.", commands[0], commands[1]))?)
+    day.come_back(billing, readers).await
 }
 
 struct Day<'a> {
