@@ -167,7 +167,10 @@ function read(message: ReflectMessage, [name = "", ...rest]: string[], setting: 
     message.set(field, reflect(DurationSchema, readDuration(text)));
   } else {
     const kind = typeof message.get(field);
-    if (kind === "string" || kind === "boolean") return message.set(field, kind === "string" ? text : text === "true");
+    if (kind === "string" || kind === "boolean") {
+      message.set(field, kind === "string" ? text : text === "true");
+      return;
+    }
     const number = setting.isSize ? readSize(text) : readCount(text);
     if (number >= 2n ** (kind === "bigint" ? 64n : 32n)) throw new Error("write a smaller number");
     message.set(field, kind === "bigint" ? number : Number(number));

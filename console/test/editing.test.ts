@@ -50,7 +50,7 @@ test("an edit keeps a destination's secret, and what someone else changed meanwh
   t.after(() => webhook.close().closeAllConnections());
   const url = `http://127.0.0.1:${(webhook.address() as AddressInfo).port}`;
   await subscribe(hub, "hook", {
-    destination: { url: `${url}/old`, secrets: { token: "sesame" } },
+    destination: { url: `${url}/old`, secrets: { "header.Authorization": "Bearer sesame" } },
     retry: { maxAttempts: 3 },
   });
   await visit("subscribers/hook/edit");

@@ -12,6 +12,7 @@ import { type Browser, chromium } from "playwright-core";
 import { AccessService } from "#api/access";
 import { AdminService } from "#api/admin";
 import { HubService } from "#api/hub";
+import { OverviewService } from "#api/overview";
 
 export const BINARY = process.env.CHANGEHUB_BIN ?? assert.fail("set CHANGEHUB_BIN to the path of a changehub binary");
 
@@ -23,6 +24,7 @@ export interface Hub {
   access: Client<typeof AccessService>;
   admin: Client<typeof AdminService>;
   events: Client<typeof HubService>;
+  overview: Client<typeof OverviewService>;
   /** Ends the process, and keeps the folder. */
   kill: () => Promise<void>;
   /** Starts it again on the same folder and port. */
@@ -64,6 +66,7 @@ export async function startHub(): Promise<Hub> {
     access: createClient(AccessService, transport),
     admin: createClient(AdminService, transport),
     events: createClient(HubService, transport),
+    overview: createClient(OverviewService, transport),
     kill: () => running.kill(),
     restart: async () => {
       running = await serve(data, running.address);

@@ -45,7 +45,13 @@ export async function start(t: TestContext, options: BrowserContextOptions = {})
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => /Content.Security|Trusted/i.test(message.text()) && faults.push(message.text()));
   page.on("request", (request) => request.url().startsWith(hub.url) || faults.push(request.url()));
-  return { hub, page, visit: async (route) => void (await page.goto(`${hub.url}#/${route}`)) };
+  return {
+    hub,
+    page,
+    visit: async (route) => {
+      await page.goto(`${hub.url}#/${route}`);
+    },
+  };
 }
 
 export const int = (value: number | bigint): NewValue => ({ kind: { case: "intValue", value: BigInt(value) } });

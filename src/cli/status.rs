@@ -66,7 +66,8 @@ fn rates(history: &[Sample]) -> [f64; 2] {
     // Nothing changed in a long gap between samples, so only its end counts.
     let start = seconds(first).max((seconds(next) - SAMPLE_STEP).min(seconds(last) - RATES_OVER));
     let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / (seconds(last) - start).max(1.0);
-    [rate(last.published, first.published), rate(last.acknowledged, first.acknowledged)].map(|rate| (rate * 10.0).round() / 10.0)
+    [rate(last.published, first.published), rate(last.acknowledged, first.acknowledged)]
+        .map(|rate| (rate * 10.0).round() / 10.0)
 }
 
 fn state(subscriber: &SubscriberSummary) -> String {
@@ -91,7 +92,8 @@ fn show(overview: &Overview) -> std::io::Result<()> {
         _ => format!("{}/s", HumanCount(rate.round() as u64)),
     });
     let depth = HumanCount(overview.history.last().map_or(0, |now| now.depth));
-    let oldest = overview.oldest_accept_time.map_or(String::new(), |time| format!(", the oldest for {}", show_age(time)));
+    let oldest =
+        overview.oldest_accept_time.map_or(String::new(), |time| format!(", the oldest for {}", show_age(time)));
     print(format_args!("{}\n", verdict(overview)))?;
     let mut totals = Table::default();
     totals.row(["published", &published]);
@@ -159,7 +161,8 @@ mod tests {
     fn a_rate_is_that_of_the_last_seconds_whatever_came_before() {
         let rate = |samples: &[(i64, u64)]| {
             let time = |seconds| Some(prost_types::Timestamp { seconds, nanos: 0 });
-            let sample = |&(seconds, published): &(i64, u64)| Sample { time: time(seconds), published, ..Sample::default() };
+            let sample =
+                |&(seconds, published): &(i64, u64)| Sample { time: time(seconds), published, ..Sample::default() };
             rates(&samples.iter().map(sample).collect::<Vec<_>>())[0]
         };
         assert_eq!(rate(&[(0, 0), (2, 5000), (900, 5000)]), 0.0);

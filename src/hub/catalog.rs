@@ -224,10 +224,10 @@ impl Hub {
             (subscriber.settings.clone(), status, oldest.map(|sequence| reader.get(sequence)), problems)
         };
         let oldest = match oldest {
-            Some(Err(missing)) => reader.load(missing).await.ok().and_then(|()| reader.get(missing.0).ok()),
-            found => found.and_then(Result::ok),
+            Some(Err(missing)) => self.read_accept_time(&mut reader, missing).await,
+            found => found.and_then(Result::ok).map(|event| event.accepted_nanos),
         };
-        status.oldest_accept_time = oldest.map(|event| clock::timestamp(event.accepted_nanos));
+        status.oldest_accept_time = oldest.map(clock::timestamp);
         problems[1].take_if(|problem| problem.is_empty());
         status.problem = problems.into_iter().flatten().collect::<Vec<_>>().join(" ");
         let destination = settings.destination.as_ref().map(secrets::hidden);

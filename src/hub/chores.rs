@@ -59,6 +59,7 @@ pub async fn keep_time(hub: Arc<Hub>) {
     let mut written = (0, Instant::now());
     while hub.tick().await {
         hub.store.trim();
+        hub.sample();
         let notices = {
             let mut tenant = hub.lock();
             if tenant.last_ticket != written.0 {

@@ -19,6 +19,7 @@ use crate::{
     event::Identity,
     journal::{Budget, ConsumerId, Ended, Next, Rules, Supply, Window, millis},
     limits::{MIB, RESPONSE_BYTES},
+    meter::Meter,
     routing::{Scope, same_subscriptions},
 };
 
@@ -90,7 +91,9 @@ impl Session {
     pub fn settle(&self, settlement: &Settlement) -> Result<(), Status> {
         let mut tenant = self.hub.lock();
         tenant.subscribers.get(&self.taker.subscriber).map_or(Ok(()), |each| each.check_owner(&self.taker.caller))?;
-        tenant.settle(self.taker.subscriber, self.taker.consumer, settlement).map_err(|_| self.taker.deleted())?;
+        tenant
+            .settle(self.taker.subscriber, self.taker.consumer, settlement, &self.hub.meter)
+            .map_err(|_| self.taker.deleted())?;
         self.run.add(tenant.subscriber(self.taker.subscriber)?.journal.take_tally(self.taker.consumer));
         Ok(())
     }
@@ -192,7 +195,7 @@ impl Hub {
         let (number, ignored) = {
             let mut tenant = self.lock();
             let number = tenant.owned(name, caller)?;
-            (number, tenant.settle(number, ConsumerId::PULL, settlement)?)
+            (number, tenant.settle(number, ConsumerId::PULL, settlement, &self.meter)?)
         };
         self.make_settlements_durable(number).await?;
         Ok(ignored)
@@ -243,6 +246,7 @@ impl Hub {
 
             batch.rewound |= taken.rewound;
             batch.deliveries.reserve(taken.handouts.len());
+            let earlier = batch.deliveries.len();
             for handout in taken.handouts {
                 budget.spend(&handout);
                 batch.identities.push(handout.event.identity);
@@ -257,6 +261,7 @@ impl Hub {
                     requeues: handout.requeues,
                 });
             }
+            self.meter.count_delivered(&batch.deliveries[earlier..], clock::wall_nanos);
             let has_something = batch.rewound || !batch.deliveries.is_empty();
             match taken.next {
                 Next::Load(missing) if !has_something || taker.fills => match reader.load(missing).await {
@@ -316,9 +321,17 @@ fn ended(why: Ended) -> Status {
 }
 
 impl Tenant {
-    fn settle(&mut self, number: u64, consumer: ConsumerId, settlement: &Settlement) -> Result<Vec<u64>, Status> {
+    fn settle(
+        &mut self,
+        number: u64,
+        consumer: ConsumerId,
+        settlement: &Settlement,
+        meter: &Meter,
+    ) -> Result<Vec<u64>, Status> {
         let subscriber = self.subscriber(number)?;
+        let acknowledged = subscriber.journal.acknowledged();
         let ignored = subscriber.journal.settle(consumer, settlement, clock::now());
+        meter.count_acknowledged(subscriber.journal.acknowledged() - acknowledged);
         subscriber.wake_if_stirred();
         self.pause_all_if_asked(number);
         Ok(ignored)

@@ -42,7 +42,8 @@ fn is_written(value: ValueRef, wanted: &str) -> bool {
 
 /// The last stretch of offsets below `end` that has candidates, and those.
 fn last_candidates(filter: &Filter, journal: &mut Journal, end: u64) -> Option<(u64, Vec<Found>)> {
-    let mut within = |offsets: Range<u64>| filter.next_candidate(journal, offsets.start).filter(|found| found.offset < offsets.end);
+    let mut within =
+        |offsets: Range<u64>| filter.next_candidate(journal, offsets.start).filter(|found| found.offset < offsets.end);
     // A journal can only be read forwards, so a long gap is crossed by halving it.
     let mut last = within(0..end)?.offset..end;
     let near = end.saturating_sub(STEP as u64).max(last.start);
@@ -109,10 +110,10 @@ impl Hub {
                     }
                 };
                 let Some(event) = event else { continue };
-                let (offset, entry) = (found.offset, JournalEntry::new(found, &event, journal, &settings));
+                let entry = JournalEntry::new(&found, &event, journal, &settings);
                 bytes += entry.bytes();
                 if bytes > PAGE_BYTES && !page.entries.is_empty() {
-                    return Ok(Page { next_page_token: offset.to_string(), ..page });
+                    return Ok(Page { next_page_token: found.offset.to_string(), ..page });
                 }
                 page.entries.push(entry);
             }

@@ -14,6 +14,7 @@ mod collect;
 mod consume;
 mod cursors;
 mod filter;
+mod find;
 mod ids;
 mod jobs;
 mod keys;
@@ -26,6 +27,7 @@ mod push;
 mod quota;
 mod reach;
 mod reader;
+mod reasons;
 mod recovery;
 mod repair;
 mod search;
@@ -50,6 +52,7 @@ pub use self::{
     changes::Action,
     consume::{Batch, Session},
     jobs::Order,
+    overview::Standing,
     pressure::{Held, Pressure},
     publish::{Accepted, Publication},
     quota::{Quota, Seat},

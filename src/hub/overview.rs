@@ -78,7 +78,12 @@ impl Hub {
     pub async fn standings(&self, caller: &Scope) -> Vec<Standing> {
         let numbers: Vec<_> = {
             let tenant = self.lock();
-            tenant.names.values().copied().filter(|number| caller.overlaps(tenant.subscribers[number].scope())).collect()
+            tenant
+                .names
+                .values()
+                .copied()
+                .filter(|number| caller.overlaps(tenant.subscribers[number].scope()))
+                .collect()
         };
         let (mut standings, now) = (Vec::with_capacity(numbers.len()), clock::wall_nanos());
         for (index, number) in numbers.into_iter().enumerate() {
@@ -125,7 +130,8 @@ impl Hub {
         let (size, mut bytes) = (page_size(request.page_size), 0);
         for Standing { summary, .. } in picked {
             overview.picked_count += 1;
-            if overview.picked_count > request.skip && overview.subscribers.len() < size && bytes < RESPONSE_BYTES - MIB {
+            if overview.picked_count > request.skip && overview.subscribers.len() < size && bytes < RESPONSE_BYTES - MIB
+            {
                 bytes += summary.encoded_len();
                 overview.subscribers.push(summary);
             }
@@ -146,7 +152,11 @@ impl Hub {
     }
 
     /// When an event that is not in memory was accepted, in nanoseconds.
-    pub(super) async fn read_accept_time(&self, reader: &mut Reader, missing @ Missing(sequence): Missing) -> Option<u64> {
+    pub(super) async fn read_accept_time(
+        &self,
+        reader: &mut Reader,
+        missing @ Missing(sequence): Missing,
+    ) -> Option<u64> {
         if let Some(nanos) = self.meter.accept_time(sequence) {
             return Some(nanos);
         }

@@ -1,6 +1,9 @@
 //! Accepting a publish request: whole or not at all.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use bytes::Bytes;
 use changehub::proto::{CursorMove, PublishResponse};
@@ -52,6 +55,7 @@ pub struct Publication {
 pub struct Accepted {
     response: PublishResponse,
     ticket: Ticket,
+    arrived: Instant,
     pub tally: Tally,
 }
 
@@ -97,6 +101,7 @@ struct Incoming<'a> {
     cursor: Option<&'a CursorMove>,
     only_subscriber: &'a str,
     source: &'a Source,
+    arrived: Instant,
 }
 
 impl Incoming<'_> {
@@ -122,7 +127,11 @@ impl Incoming<'_> {
 }
 
 impl Hub {
-    pub async fn accept(&self, mut publication: Publication, source: &Source) -> Result<Accepted, Status> {
+    pub async fn accept(&self, publication: Publication, source: &Source) -> Result<Accepted, Status> {
+        self.try_accept(publication, source).await.inspect_err(|_| self.meter.count_refusal())
+    }
+
+    async fn try_accept(&self, mut publication: Publication, source: &Source) -> Result<Accepted, Status> {
         if let Some(cursor) = &mut publication.cursor {
             cursor.name = scoped_name(std::mem::take(&mut cursor.name), &source.scope);
         }
@@ -132,6 +141,7 @@ impl Hub {
             cursor: publication.cursor.as_ref(),
             only_subscriber: &publication.only_subscriber,
             source,
+            arrived: Instant::now(),
         };
         let bytes = publication.events.iter().map(|event| event.len() + size_of::<crate::store::Item>()).sum();
         let mut waiting = self.quota.waiting.share();
@@ -150,12 +160,20 @@ impl Hub {
 
     pub async fn answer(&self, accepted: Accepted) -> PublishResponse {
         self.store.until_durable(accepted.ticket).await;
+        self.meter.count_answer(accepted.response.duplicates, accepted.arrived.elapsed());
         accepted.response
     }
 
     pub(super) fn accept_notices(&self, events: &[Bytes]) -> Result<Accepted, Status> {
         self.admit(
-            &Incoming { events, producer: None, cursor: None, only_subscriber: "", source: &Source::hub() },
+            &Incoming {
+                events,
+                producer: None,
+                cursor: None,
+                only_subscriber: "",
+                source: &Source::hub(),
+                arrived: Instant::now(),
+            },
             None,
         )
     }
@@ -198,8 +216,12 @@ impl Hub {
         if !request.source.is_hub {
             tenant.check_limits(routed, &staged)?;
         }
+        let census = std::mem::take(&mut staged.census);
         let accepted = tenant.commit(&self.store, request, routed, staged, room);
         drop(tenant);
+        if !request.source.is_hub {
+            self.meter.count_accepted(&census, &prepared.events, clock::now());
+        }
         Ok(accepted)
     }
 }
@@ -218,7 +240,7 @@ impl Tenant {
         let response = PublishResponse { routed: 0, unwanted: 0, duplicates, last_sequence };
         // The original may still be on its way to the disk.
         let tally = Tally::of_skipped(duplicates.into());
-        Ok((number < expected).then_some(Accepted { response, ticket: self.awaited, tally }))
+        Ok((number < expected).then_some(Accepted { response, ticket: self.awaited, arrived: request.arrived, tally }))
     }
 
     fn find_duplicates(&self, prepared: &Prepared) -> Vec<bool> {
@@ -343,6 +365,7 @@ impl Tenant {
         Accepted {
             response: PublishResponse { routed, unwanted, duplicates, last_sequence },
             ticket: self.awaited,
+            arrived: request.arrived,
             tally,
         }
     }

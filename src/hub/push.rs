@@ -226,6 +226,7 @@ impl Session {
             (subscriber.journal.outages(), subscriber.journal.take_tally(self.taker.consumer));
         tenant.pause_all_if_asked(self.taker.subscriber);
         drop(tenant);
+        self.hub.meter.count_acknowledged(tally.events);
 
         tally.reconnects = u64::from(outages_before > 0 && outages != outages_before);
         self.run.add((tally, failure.clone()));

@@ -88,10 +88,16 @@ impl Hub {
         Ok(GroupDeadLettersResponse { groups, ungrouped, last_offset })
     }
 
-    pub async fn dead_letter_offsets(&self, request: ListDeadLetterOffsetsRequest, caller: &Scope) -> Result<Vec<u64>, Status> {
+    pub async fn dead_letter_offsets(
+        &self,
+        request: ListDeadLetterOffsetsRequest,
+        caller: &Scope,
+    ) -> Result<Vec<u64>, Status> {
         let ListDeadLetterOffsetsRequest { subscriber, reason, first_offset, last_offset, page_size } = request;
-        let wanted = reason.ok_or_else(|| Status::invalid_argument("the request has no reason; give that of a group"))?;
-        let (size, mut offsets) = (if page_size == 0 { MOST_OFFSETS } else { MOST_OFFSETS.min(page_size as usize) }, Vec::new());
+        let wanted =
+            reason.ok_or_else(|| Status::invalid_argument("the request has no reason; give that of a group"))?;
+        let (size, mut offsets) =
+            (if page_size == 0 { MOST_OFFSETS } else { MOST_OFFSETS.min(page_size as usize) }, Vec::new());
         let add = |offset, reason: String, _| {
             if wanted.text == if wanted.is_pattern { pattern(&reason) } else { reason } {
                 offsets.push(offset);
@@ -112,7 +118,8 @@ impl Hub {
         caller: &Scope,
         mut visit: impl FnMut(u64, String, Millis) -> bool,
     ) -> Result<u64, Status> {
-        let filter = Filter::new(&EntryFilter { state: EntryState::Dead.into(), ..filter })?.seen_by(caller.clone(), None);
+        let filter =
+            Filter::new(&EntryFilter { state: EntryState::Dead.into(), ..filter })?.seen_by(caller.clone(), None);
         let (number, last_offset) = {
             let mut tenant = self.lock();
             let number = tenant.readable(name, caller)?;
@@ -122,7 +129,8 @@ impl Hub {
         self.stepwise(|tenant, reader| {
             let journal = &mut tenant.subscriber(number)?.journal;
             for _ in 0..STEP {
-                let Some(found) = filter.next_candidate(journal, from).filter(|found| found.offset <= last_offset) else {
+                let Some(found) = filter.next_candidate(journal, from).filter(|found| found.offset <= last_offset)
+                else {
                     return Ok(Some(last_offset));
                 };
                 let is_picked = filter.picks(&found, reader)?;

@@ -1,6 +1,6 @@
 //! Reading a journal without consuming it.
 
-use changehub::proto::{EntryState, SearchJournalRequest};
+use changehub::proto::{EntryState, SearchJournalRequest, Subscriber};
 use prost_types::Timestamp;
 use tonic::Status;
 
@@ -13,18 +13,47 @@ use super::{
     shaped,
 };
 use crate::{
-    journal::{Events, State},
+    journal::{Events, Found, State, Stored},
     limits::{MIB, RESPONSE_BYTES},
     routing::Scope,
 };
 
 /// The most entries that one call looks at.
 const SCANNED_ENTRIES: usize = 100_000;
+pub(super) const PAGE_BYTES: usize = RESPONSE_BYTES - MIB / 2;
 
 pub struct JournalEntry {
     pub delivery: Delivery,
     pub state: EntryState,
     pub failure: Option<(String, Timestamp)>,
+}
+
+impl JournalEntry {
+    pub(super) fn new(found: &Found, event: &Stored, journal: u64, settings: &Subscriber) -> Self {
+        let delivery = Delivery {
+            offset: found.offset,
+            sequence: found.sequence(),
+            // A copy, since a slice would pin its whole stretch of the log.
+            event: shaped(event.body.to_vec().into(), found.view(), settings.projection.as_ref()),
+            attempt: found.attempt,
+            accepted_nanos: event.accepted_nanos,
+            lease: 0,
+            journal,
+            requeues: found.requeues(),
+        };
+        let state = match found.state() {
+            State::Dead => EntryState::Dead,
+            State::Kept => EntryState::Kept,
+            State::Waiting | State::Gone => EntryState::Waiting,
+        };
+        let failure = found.failure.clone().map(|(reason, time)| (reason, clock::timestamp(time * NANOS_IN_MILLI)));
+        Self { delivery, state, failure }
+    }
+
+    /// The most that it takes in a response.
+    pub(super) fn bytes(&self) -> usize {
+        self.delivery.event.len() + 2 * DELIVERY_OVERHEAD + self.failure.as_ref().map_or(0, |failure| failure.0.len())
+    }
 }
 
 #[derive(Default)]
@@ -55,35 +84,13 @@ impl Hub {
                     return Ok(Some(true));
                 }
                 if filter.picks(&found, reader)? {
-                    let event = reader.get(found.sequence())?;
-                    bytes += event.body.len()
-                        + 2 * DELIVERY_OVERHEAD
-                        + found.failure.as_ref().map_or(0, |failure| failure.0.len());
-                    if bytes > RESPONSE_BYTES - MIB / 2 && !entries.is_empty() {
+                    let entry =
+                        JournalEntry::new(&found, &reader.get(found.sequence())?, subscriber.id, &subscriber.settings);
+                    bytes += entry.bytes();
+                    if bytes > PAGE_BYTES && !entries.is_empty() {
                         return Ok(Some(true));
                     }
-                    let delivery = Delivery {
-                        offset: found.offset,
-                        sequence: found.sequence(),
-                        // A copy, since a slice would pin its whole stretch of the log.
-                        event: shaped(
-                            event.body.to_vec().into(),
-                            found.view(),
-                            subscriber.settings.projection.as_ref(),
-                        ),
-                        attempt: found.attempt,
-                        accepted_nanos: event.accepted_nanos,
-                        lease: 0,
-                        journal: subscriber.id,
-                        requeues: found.requeues(),
-                    };
-                    let state = match found.state() {
-                        State::Dead => EntryState::Dead,
-                        State::Kept => EntryState::Kept,
-                        State::Waiting | State::Gone => EntryState::Waiting,
-                    };
-                    let failure = found.failure.map(|(reason, time)| (reason, clock::timestamp(time * NANOS_IN_MILLI)));
-                    entries.push(JournalEntry { delivery, state, failure });
+                    entries.push(entry);
                 }
                 (from, scanned) = (found.offset + 1, scanned + 1);
             }

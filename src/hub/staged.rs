@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     journal::{Arrival, Arrivals, Millis, Tally},
+    meter::Census,
     routing::{Pick, Prepared, PreparedEvent, Route},
     store::{Draft, Drafter, Facts},
 };
@@ -63,6 +64,7 @@ pub struct Staged {
     pub programs: Vec<Mark>,
     /// Its events are the wanted ones.
     pub tally: Tally,
+    pub census: Census,
     /// All of its events are memory events, so nobody waits for the disk.
     pub in_memory: bool,
 }
@@ -84,11 +86,18 @@ impl Staged {
             share_of_route.push(share);
         }
 
-        let (mut programs, mut tally) = (Vec::new(), Tally::default());
+        let (mut programs, mut tally, mut census) = (Vec::new(), Tally::default(), Census::default());
         for (index, event) in events.iter().enumerate() {
             let marks = routed.is_new(index) && is_mark(event, tombstones);
             programs.extend(marks.then(|| Mark::of(event)).flatten());
-            if wanted[index] || marks { tally.count(event.operation) } else { tally.skipped += 1 }
+            if wanted[index] || marks {
+                tally.count(event.operation)
+            } else {
+                tally.skipped += 1
+            }
+            if routed.is_new(index) {
+                census.add(index, event, wanted[index] || marks);
+            }
         }
 
         let wanted_events = |memory| {
@@ -118,6 +127,7 @@ impl Staged {
             share_of_route,
             programs,
             tally,
+            census,
             in_memory: !events.is_empty() && events.iter().all(|event| event.memory),
         }
     }

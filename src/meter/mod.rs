@@ -70,8 +70,11 @@ impl Meter {
         self.counts.locked().refused_requests += 1;
     }
 
-    pub fn count_delivered(&self, deliveries: &[Delivery], now_nanos: u64) {
-        let (mut latencies, mut bytes) = (Histogram::default(), 0);
+    pub fn count_delivered(&self, deliveries: &[Delivery], now_nanos: fn() -> u64) {
+        if deliveries.is_empty() {
+            return;
+        }
+        let (now_nanos, mut latencies, mut bytes) = (now_nanos(), Histogram::default(), 0);
         for of_request in deliveries.chunk_by(|a, b| a.accepted_nanos == b.accepted_nanos) {
             latencies.add(now_nanos.saturating_sub(of_request[0].accepted_nanos) / 1000, of_request.len() as u64);
             bytes += of_request.iter().map(|delivery| delivery.event.len() as u64).sum::<u64>();
@@ -111,7 +114,12 @@ impl Meter {
 
     fn present(&self, now: Now, depth: u64) -> Sample {
         let counts = self.counts.locked();
-        Sample { time: Some(time_of(now.wall)), published: counts.sizes.count(), acknowledged: counts.acknowledged, depth }
+        Sample {
+            time: Some(time_of(now.wall)),
+            published: counts.sizes.count(),
+            acknowledged: counts.acknowledged,
+            depth,
+        }
     }
 
     pub fn accept_time(&self, sequence: u64) -> Option<u64> {

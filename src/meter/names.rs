@@ -78,9 +78,11 @@ impl Names {
             let has_room = self.kinds.len() < MOST_KINDS;
             let seen = match self.kinds.entry(kind) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(unknown) if has_room => {
-                    unknown.insert(Seen { specimen: specimen(&events[first].bytes), count: Count::default(), last: now })
-                }
+                Entry::Vacant(unknown) if has_room => unknown.insert(Seen {
+                    specimen: specimen(&events[first].bytes),
+                    count: Count::default(),
+                    last: now,
+                }),
                 Entry::Vacant(_) => {
                     self.uncounted += count;
                     continue;
@@ -108,7 +110,9 @@ impl Names {
         }
         let dated = |(name, latest)| EventName { last_time: Some(time_of(latest)), ..name };
         let mut names: Vec<_> = names.into_values().map(dated).collect();
-        names.sort_by(|a, b| (Reverse(a.events), &a.publisher, &a.name).cmp(&(Reverse(b.events), &b.publisher, &b.name)));
+        names.sort_by(|a, b| {
+            (Reverse(a.events), &a.publisher, &a.name).cmp(&(Reverse(b.events), &b.publisher, &b.name))
+        });
         ListEventNamesResponse { names, uncounted: if caller.is_narrowed() { 0 } else { self.uncounted } }
     }
 }

@@ -9,6 +9,7 @@ mod condition;
 mod decide;
 mod hints;
 mod index;
+mod owner;
 mod pattern;
 mod router;
 mod scope;
@@ -28,6 +29,7 @@ use tonic::Code;
 pub use crate::event::NOTICE_PUBLISHER;
 use crate::event::{Identity, Quoted, View};
 pub use condition::Transform;
+pub use owner::specimen;
 pub use pattern::Pattern;
 pub use router::Router;
 pub use scope::Scope;
@@ -87,6 +89,8 @@ pub struct PreparedEvent {
     /// As they arrived, followed by what a spec filled in.
     pub bytes: Bytes,
     pub identity: Identity,
+    /// Equal for events that the same callers see.
+    pub owner: u64,
     /// A hash of the publisher and the event's id.
     pub id: Option<u128>,
     /// At most 10,000 years.

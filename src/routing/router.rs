@@ -14,6 +14,7 @@ use super::{
     DEFAULT_PRIORITY, Prepared, Refusal, SeenNames, Selection, Source,
     audience::{Audience, RuleId},
     index::PatternIndex,
+    owner::owner_hash,
     pattern::FullName,
     scope::NO_COMPANY,
     shares::Shares,
@@ -111,6 +112,7 @@ impl Router {
                 false => &event,
             };
             shares.add(place, index as u32, event, priority.unwrap_or(DEFAULT_PRIORITY)).map_err(refusal(index))?;
+            complete.owner = owner_hash(event);
             complete.id = complete.id.map(|id| source.scope.salt(id));
             prepared.push(complete);
         }

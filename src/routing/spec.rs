@@ -91,6 +91,7 @@ impl Spec {
         Ok(PreparedEvent {
             bytes: if added.is_empty() { bytes.clone() } else { [bytes.as_ref(), &added].concat().into() },
             identity,
+            owner: 0,
             id: event.id_hash(),
             ttl: event.ttl.or(self.ttl),
             operation: event.operation,

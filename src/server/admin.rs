@@ -21,7 +21,7 @@ pub fn admin<T>(request: Request<T>) -> Result<(Call, T), Status> {
     call.grant.may_administer().map(|()| (call, request))
 }
 
-fn viewer<T>(request: Request<T>) -> Result<(Call, T), Status> {
+pub fn viewer<T>(request: Request<T>) -> Result<(Call, T), Status> {
     let (call, request) = Call::with(request)?;
     call.grant.may_view().map(|()| (call, request))
 }

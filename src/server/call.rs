@@ -17,6 +17,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Admission {
     pub call: Result<Call, Status>,
+    pub tenants: Arc<Tenants>,
     pub charge: Arc<Charge>,
 }
 

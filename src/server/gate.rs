@@ -41,7 +41,7 @@ impl Gate {
             return refusal(&request, Status::permission_denied(cause), StatusCode::FORBIDDEN);
         }
         let call = self.call(request.headers(), &charge).await;
-        request.extensions_mut().insert(Admission { call, charge: charge.clone() });
+        request.extensions_mut().insert(Admission { call, tenants: self.tenants.clone(), charge: charge.clone() });
         let Ok(response) = self.routes.clone().call(request).await;
         response.map(|body| Body::new(Charged { body, charge }))
     }

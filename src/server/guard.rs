@@ -55,7 +55,7 @@ impl<S: Service<Request<GuardedBody>, Response = Response<Body>> + NamedService>
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let Admission { call, charge } = Admission::of(request.extensions());
+        let Admission { call, charge, .. } = Admission::of(request.extensions());
         // Health and reflection need no token. Any other request is refused before it is read.
         let call = match call {
             Err(_) if S::NAME.starts_with("grpc.") => None,

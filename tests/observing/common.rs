@@ -28,7 +28,11 @@ pub struct Reply {
 
 impl Caller {
     pub async fn anonymous(hub: &Hub) -> Self {
-        Self { client: Client::connect(hub.address()).await.unwrap(), secret: String::new(), address: hub.address().into() }
+        Self {
+            client: Client::connect(hub.address()).await.unwrap(),
+            secret: String::new(),
+            address: hub.address().into(),
+        }
     }
 
     pub async fn make(&self, token: Token) -> Self {
@@ -49,7 +53,10 @@ impl Caller {
     /// Each name with its events, and how many of them were unwanted.
     pub async fn names(&self) -> Vec<(String, u64, u64)> {
         let names = self.stub().list_event_names(ListEventNamesRequest {}).await.unwrap().into_inner().names;
-        names.into_iter().map(|each| (format!("{}:{}", each.publisher, each.name), each.events, each.unwanted)).collect()
+        names
+            .into_iter()
+            .map(|each| (format!("{}:{}", each.publisher, each.name), each.events, each.unwanted))
+            .collect()
     }
 
     /// Follows the pages to the end.
@@ -77,8 +84,10 @@ impl Caller {
     pub fn get_with(&self, path: &str, headers: &str) -> Reply {
         let mut socket = TcpStream::connect(&self.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let token = if self.secret.is_empty() { String::new() } else { format!("authorization: Bearer {}\r\n", self.secret) };
-        let request = format!("GET {path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n{token}{headers}\r\n", self.address);
+        let token =
+            if self.secret.is_empty() { String::new() } else { format!("authorization: Bearer {}\r\n", self.secret) };
+        let request =
+            format!("GET {path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n{token}{headers}\r\n", self.address);
         socket.write_all(request.as_bytes()).unwrap();
         let mut reply = String::new();
         socket.read_to_string(&mut reply).unwrap();
@@ -116,6 +125,7 @@ pub async fn reject_all(hub: &Hub, subscriber: &str, reason: impl Fn(i64) -> Str
     let request = PullRequest { subscriber: subscriber.into(), max_events: 10_000, wait: None };
     let deliveries = hub.stub().pull(request).await.unwrap().into_inner().deliveries;
     let failure = |(each, id): (&Delivery, i64)| Failure { lease: each.lease, reason: reason(id), delay: None };
-    let settlement = Settlement { reject: deliveries.iter().zip(ids(&deliveries)).map(failure).collect(), ..Default::default() };
+    let settlement =
+        Settlement { reject: deliveries.iter().zip(ids(&deliveries)).map(failure).collect(), ..Default::default() };
     hub.stub().settle(SettleRequest { subscriber: subscriber.into(), settlement: Some(settlement) }).await.unwrap();
 }

@@ -20,7 +20,12 @@ async fn groups_share_out_the_dead_letters_and_give_exactly_their_offsets() {
     let caller = Caller::anonymous(&hub).await;
     let mut found = Vec::new();
     for group in caller.groups("s").await.groups {
-        let mut request = ListDeadLetterOffsetsRequest { subscriber: "s".into(), reason: group.reason.clone(), page_size: 4, ..Default::default() };
+        let mut request = ListDeadLetterOffsetsRequest {
+            subscriber: "s".into(),
+            reason: group.reason.clone(),
+            page_size: 4,
+            ..Default::default()
+        };
         let mut offsets = Vec::new();
         while let [.., last] = offsets_of(&caller, &request, &mut offsets).await[..] {
             request.first_offset = last + 1;
@@ -29,7 +34,10 @@ async fn groups_share_out_the_dead_letters_and_give_exactly_their_offsets() {
         assert_eq!(offsets.last(), Some(&group.last_offset));
         found.push(format!("{} {offsets:?}", group.reason.unwrap().text));
     }
-    assert_eq!(found, ["no customer # [6, 7, 8, 9, 10, 11]", "timeout [1, 2]", "connect timeout [3]", "HTTP 404 [4]", "HTTP 500 [5]"]);
+    assert_eq!(
+        found,
+        ["no customer # [6, 7, 8, 9, 10, 11]", "timeout [1, 2]", "connect timeout [3]", "HTTP 404 [4]", "HTTP 500 [5]"]
+    );
 }
 
 async fn offsets_of(caller: &Caller, request: &ListDeadLetterOffsetsRequest, all: &mut Vec<u64>) -> Vec<u64> {

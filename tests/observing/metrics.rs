@@ -84,10 +84,16 @@ async fn a_tenant_is_shown_itself_alone_and_an_operator_all() {
     let tenant = Some(Tenant { name: "acme".into(), ..Default::default() });
     AccessServiceClient::new(operator.client.transport()).put_tenant(PutTenantRequest { tenant }).await.unwrap();
     let acme = operator.make(Token { tenant: "acme".into(), ..token("admin", admin()) }).await;
-    acme.client.admin().create_subscriber(CreateSubscriberRequest { subscriber: Some(subscriber("theirs")) }).await.unwrap();
+    acme.client
+        .admin()
+        .create_subscriber(CreateSubscriberRequest { subscriber: Some(subscriber("theirs")) })
+        .await
+        .unwrap();
 
     let (own, all) = (acme.get("/metrics").body, operator.get("/metrics").body);
-    for (word, is_own) in [("\"acme\"", true), ("\"theirs\"", true), ("\"default\"", false), ("\"ours\"", false), ("disk_free", false)] {
+    for (word, is_own) in
+        [("\"acme\"", true), ("\"theirs\"", true), ("\"default\"", false), ("\"ours\"", false), ("disk_free", false)]
+    {
         assert!(all.contains(word) && own.contains(word) == is_own, "{word}");
     }
     let publisher = operator.make(token("shop", Roles { publish: vec!["*".into()], ..Default::default() })).await;

@@ -11,11 +11,23 @@ async fn every_view_has_only_the_tokens_own_company() {
     for (name, company) in [("shared", ""), ("own", "100"), ("secret-sub", "200")] {
         hub.create(Subscriber { company: company.into(), ..unordered(name) }).await;
     }
-    let spec = EventSpec { publisher: "shop".into(), name: "secret-bare".into(), company_field: "co".into(), ..Default::default() };
+    let spec = EventSpec {
+        publisher: "shop".into(),
+        name: "secret-bare".into(),
+        company_field: "co".into(),
+        ..Default::default()
+    };
     hub.admin().put_event_spec(PutEventSpecRequest { spec: Some(spec) }).await.unwrap();
     let of = |company: &str, event| Event { company: company.into(), ..event };
     let named = |name| event("shop", name, Operation::Create, 9);
-    hub.publish([of("100", order(1)), of("200", order(2)), of("200", order(3)), of("200", named("secret-name")), named("secret-bare")]).await;
+    hub.publish([
+        of("100", order(1)),
+        of("200", order(2)),
+        of("200", order(3)),
+        of("200", named("secret-name")),
+        named("secret-bare"),
+    ])
+    .await;
     reject_all(&hub, "shared", |id| if id == 1 { "ours" } else { "secret-reason" }.into()).await;
     let operator = Caller::anonymous(&hub).await.make(token("root", admin())).await;
     let clerk = operator.make(Token { company: "100".into(), ..token("clerk", viewer()) }).await;
@@ -37,7 +49,10 @@ async fn every_view_has_only_the_tokens_own_company() {
     let reason = Some(DeadLetterReason { text: "secret-reason".into(), is_pattern: false });
     let guess = ListDeadLetterOffsetsRequest { subscriber: "shared".into(), reason, ..Default::default() };
     for (caller, count) in [(&clerk, 0), (&operator, 4)] {
-        assert_eq!(caller.stub().list_dead_letter_offsets(guess.clone()).await.unwrap().into_inner().offsets.len(), count);
+        assert_eq!(
+            caller.stub().list_dead_letter_offsets(guess.clone()).await.unwrap().into_inner().offsets.len(),
+            count
+        );
     }
 
     let metrics = clerk.metrics();

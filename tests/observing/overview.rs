@@ -26,7 +26,8 @@ async fn the_troubled_come_first_and_the_totals_are_those_of_all() {
     let hub = troubled_hub().await;
     let caller = Caller::anonymous(&hub).await;
     let all = caller.overview(Default::default()).await;
-    let expected = [("c-dead", Flow::Problem), ("b-away", Flow::Problem), ("d-paused", Flow::Paused), ("a-fine", Flow::Flowing)];
+    let expected =
+        [("c-dead", Flow::Problem), ("b-away", Flow::Problem), ("d-paused", Flow::Paused), ("a-fine", Flow::Flowing)];
     assert_eq!(listed(&all), expected);
     assert_eq!(all.subscribers[1].problem, hub.status("b-away").await.problem);
     assert_eq!(all.oldest_accept_time, hub.status("b-away").await.oldest_accept_time);
@@ -79,7 +80,8 @@ async fn names_are_counted_without_duplicates_and_within_a_bound() {
 async fn status_tells_what_is_wrong_and_can_fail_for_it() {
     let hub = troubled_hub().await;
     let shown = hub.cli(&["status", "--limit", "3"]).ok();
-    let lines: Vec<_> = shown.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let lines: Vec<_> =
+        shown.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(lines[0], "3 of 4 subscribers need attention.");
     assert!(lines[4].starts_with("waiting 6, the oldest for") && lines[5] == "dead letters 3", "{lines:#?}");
     assert!(lines[8].starts_with("c-dead problem 0 - 3 0 It has 3 dead letters") && lines.len() == 11, "{lines:#?}");

@@ -44,7 +44,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let screen = Screen::new();
     if !args.keep {
         let commands = ["changehub demo --keep", "changehub serve"].map(|command| screen.paint(CODE, command));
-        return Ok(screen.line(format_args!("\nExplore it with {}, or start your own with {}.", commands[0], commands[1]))?);
+        return Ok(
+            screen.line(format_args!("\nExplore it with {}, or start your own with {}.", commands[0], commands[1]))?
+        );
     }
     tokio::select! {
         biased;

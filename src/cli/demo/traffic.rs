@@ -32,13 +32,20 @@ pub async fn prepare(client: &Client) -> anyhow::Result<()> {
         Ok(Subscriber { name: name.into(), description: description.into(), subscriptions, ..Subscriber::default() })
     };
     let mut log = subscriber("event-log", "Keeps the last hour, for Search.", "erp:*")?;
-    (log.destination, log.keep_delivered) = (Some(Destination { url: "log:".into(), ..Destination::default() }), Some(KEPT_FOR));
+    (log.destination, log.keep_delivered) =
+        (Some(Destination { url: "log:".into(), ..Destination::default() }), Some(KEPT_FOR));
     let mut warehouse = subscriber("warehouse", "Its consumer is away.", "erp:orders:C")?;
     warehouse.limits.get_or_insert_default().max_age = Some(KEPT_FOR);
     for subscriber in [log, warehouse] {
         client.admin().create_subscriber(CreateSubscriberRequest { subscriber: Some(subscriber) }).await?;
     }
-    let spec = EventSpec { publisher: "erp".into(), name: "orders".into(), key_fields: vec!["id".into()], priority: 3, ..EventSpec::default() };
+    let spec = EventSpec {
+        publisher: "erp".into(),
+        name: "orders".into(),
+        key_fields: vec!["id".into()],
+        priority: 3,
+        ..EventSpec::default()
+    };
     client.admin().put_event_spec(PutEventSpecRequest { spec: Some(spec) }).await?;
     Ok(())
 }
@@ -99,7 +106,8 @@ fn with_origin(event: Event) -> Event {
 
 /// A name that nobody wants, and a program's runs, of which every third fails.
 fn extras(tick: u64) -> impl Iterator<Item = Event> {
-    let click = tick.is_multiple_of(5).then(|| Event::new("web", "clicks", Operation::Create).with_after("page", "/basket"));
+    let click =
+        tick.is_multiple_of(5).then(|| Event::new("web", "clicks", Operation::Create).with_after("page", "/basket"));
     let run = tick / TICKS_OF_A_JOB;
     let job = |operation| Event {
         origin: Some(Origin { transaction: format!("run-{run}"), user: "BATCH".into(), ..Origin::default() }),

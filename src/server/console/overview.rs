@@ -34,7 +34,10 @@ impl OverviewService for Api {
         call.hub.group_dead_letters(&subscriber, call.scope()).await.map(Response::new)
     }
 
-    async fn list_dead_letter_offsets(&self, request: Request<ListDeadLetterOffsetsRequest>) -> Answer<ListDeadLetterOffsetsResponse> {
+    async fn list_dead_letter_offsets(
+        &self,
+        request: Request<ListDeadLetterOffsetsRequest>,
+    ) -> Answer<ListDeadLetterOffsetsResponse> {
         let (call, request) = viewer(request)?;
         let offsets = call.hub.dead_letter_offsets(request, call.scope()).await?;
         Ok(Response::new(ListDeadLetterOffsetsResponse { offsets }))

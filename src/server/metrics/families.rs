@@ -91,9 +91,13 @@ impl Scrape {
         let version = [(format!("version=\"{}\"", env!("CARGO_PKG_VERSION")), ())];
         text.family("build_info", "The hub's version.", &version, |()| 1.0);
         let free_disk = self.free_disk.map(|bytes| (String::new(), bytes));
-        text.family("disk_free_bytes", "Free space on the data folder's disk.", free_disk.as_slice(), |&bytes| bytes as f64);
+        text.family("disk_free_bytes", "Free space on the data folder's disk.", free_disk.as_slice(), |&bytes| {
+            bytes as f64
+        });
         let left_out = [(String::new(), self.left_out)];
-        text.family("subscribers_left_out", "Subscribers without series of their own.", &left_out, |&count| count as f64);
+        text.family("subscribers_left_out", "Subscribers without series of their own.", &left_out, |&count| {
+            count as f64
+        });
         text.family("tenant_up", "1 if the tenant's store is open.", &self.tenants, |&is_open| is_open.into());
 
         TOTALS.iter().for_each(|(name, help, value)| text.family(name, help, &self.totals, value));
@@ -143,7 +147,9 @@ const SUBSCRIBERS: &[Family<Standing>] = &[
     ("subscriber_dead_letters", "Dead letters.", |it| it.summary.dead_letters as f64),
     ("subscriber_consumers", "Attached streams, or a destination's workers.", |it| it.summary.consumers.into()),
     ("subscriber_paused", "1 while it is paused.", |it| (it.summary.flow() == Flow::Paused).into()),
-    ("subscriber_problem", "1 while it has a problem and is not paused.", |it| (it.summary.flow() == Flow::Problem).into()),
+    ("subscriber_problem", "1 while it has a problem and is not paused.", |it| {
+        (it.summary.flow() == Flow::Problem).into()
+    }),
     ("subscriber_journaled_total", "Events that its journal has had.", |it| it.ledger.journaled as f64),
     ("subscriber_acknowledged_total", "Those that were acknowledged.", |it| it.ledger.acknowledged as f64),
     ("subscriber_expired_total", "Those that expired.", |it| it.ledger.expired as f64),

@@ -37,7 +37,8 @@ async fn metrics(request: Request) -> Response {
     };
     match status.code() {
         Code::Unauthenticated => {
-            ([(header::WWW_AUTHENTICATE, "Bearer")], refusal(&request, status, StatusCode::UNAUTHORIZED)).into_response()
+            ([(header::WWW_AUTHENTICATE, "Bearer")], refusal(&request, status, StatusCode::UNAUTHORIZED))
+                .into_response()
         }
         Code::PermissionDenied => refusal(&request, status, StatusCode::FORBIDDEN),
         _ => refusal(&request, status, StatusCode::SERVICE_UNAVAILABLE),

@@ -20,7 +20,13 @@ impl Text {
         all.iter().for_each(|(labels, each)| self.line(name, "", labels, value(each)));
     }
 
-    pub fn histograms<T, S: Scale>(&mut self, name: &str, help: &str, all: &[Labelled<T>], of: fn(&T) -> &Histogram<S>) {
+    pub fn histograms<T, S: Scale>(
+        &mut self,
+        name: &str,
+        help: &str,
+        all: &[Labelled<T>],
+        of: fn(&T) -> &Histogram<S>,
+    ) {
         self.head(name, help, "histogram", all);
         for (labels, each) in all {
             let histogram = of(each);
