@@ -50,7 +50,7 @@ export const GENERAL: Setting[] = [
     path: "keep_delivered",
     label: "Keep delivered",
     placeholder: "Not at all",
-    hint: "To search and replay, such as 7d.",
+    hint: "For replays, such as 7d.",
   },
 ];
 

@@ -58,6 +58,11 @@ fn a_kept_demo_has_traffic_and_troubles_until_it_is_ended() {
         assert!(std::time::Instant::now() < deadline, "{status:#}");
         std::thread::sleep(QUIET);
     }
+    run(changehub(&["subscribers", "delete", "webshop", "--force", "--server", address]), "").ok();
+    while !demo.stderr().contains("webshop has stopped") {
+        assert!(std::time::Instant::now() < deadline, "{}", demo.stderr());
+        std::thread::sleep(QUIET);
+    }
     demo.signal("INT");
     demo.wait().ok();
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);

@@ -13,7 +13,7 @@ async fn every_view_has_only_the_tokens_own_company() {
     }
     let spec = EventSpec {
         publisher: "shop".into(),
-        name: "secret-bare".into(),
+        name: "bare".into(),
         company_field: "co".into(),
         ..Default::default()
     };
@@ -25,7 +25,7 @@ async fn every_view_has_only_the_tokens_own_company() {
         of("200", order(2)),
         of("200", order(3)),
         of("200", named("secret-name")),
-        named("secret-bare"),
+        named("bare"),
     ])
     .await;
     reject_all(&hub, "shared", |id| if id == 1 { "ours" } else { "secret-reason" }.into()).await;

@@ -82,7 +82,7 @@ function Verdict({ overview }: { overview: Overview }): VNode {
 
 function Charts({ live: { totals, overview } }: { live: Live }): VNode {
   const now = overview.history.at(-1);
-  const oldest = overview.oldestAcceptTime && `oldest ${showSpan(overview.oldestAcceptTime, now?.time)}`;
+  const oldest = overview.oldestAcceptTime && `· oldest ${showSpan(overview.oldestAcceptTime, now?.time)}`;
   return (
     <div class="tiles">
       <Stat label="Published" value={showRate(presentRate(totals, "published"))} note="events/s">

@@ -125,7 +125,7 @@ function Status({ subscriber, status, readings }: StatusProps): VNode {
         <Stat label="Acknowledged" value={showRate(presentRate(readings, "acknowledged"))} note="events/s">
           <Chart points={rates(readings, "acknowledged")} tone="good" />
         </Stat>
-        <Stat label="Depth" value={showCount(depth)} note={age ? `oldest ${age}` : "events"}>
+        <Stat label="Depth" value={showCount(depth)} note={age ? `· oldest ${age}` : "events"}>
           <Chart points={depths(readings)} tone="warning" />
         </Stat>
       </div>

@@ -13,7 +13,7 @@ const COMPONENTS = ["hub", "publisher", "consumer", "destination", "program"];
 const FILTERS: Filter[] = [
   { name: "component", label: "Component", choices: ["", ...COMPONENTS].map((word) => [word, word || "Any"]) },
   { name: "name", label: "Name", placeholder: "Any" },
-  { name: "since", label: "Since", placeholder: "12h, or 2030-01-31" },
+  { name: "since", label: "Since", placeholder: "12h, or a date" },
   {
     name: "failures",
     label: "Outcome",

@@ -12,7 +12,7 @@ import { type Choices, Form, Input, type InputProps } from "./form";
 
 export type Filter = Omit<InputProps, "value" | "onChange"> & { name: string };
 
-export const RECORD: Filter = { name: "record", label: "Record", placeholder: "Key, such as 4711" };
+export const RECORD: Filter = { name: "record", label: "Record", placeholder: "Its key: 4711" };
 
 /** The publishers and names that the hub has seen, to offer while typing. */
 export function useSeenNames(): { publishers: string[]; names: string[] } {
@@ -70,7 +70,7 @@ export function Filters({ filters, query, verb, onRepeat }: FiltersProps): VNode
   useEffect(() => setDraft(query), [applied]);
   const isChanged = filters.some(({ name }) => (draft[name] ?? "") !== (query[name] ?? ""));
   return (
-    <Form class="card filters" onSubmit={() => (isChanged ? adjust({ ...draft, offset: undefined }) : onRepeat())}>
+    <Form class="card filters" onSubmit={() => (isChanged ? adjust(draft) : onRepeat())}>
       {filters.map(({ name, ...input }) => (
         <Input
           key={name}

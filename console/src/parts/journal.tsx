@@ -20,7 +20,7 @@ const STATES = new Map([
   ["delivered", EntryState.KEPT],
 ]);
 const TIMES: Filter[] = [
-  { name: "since", label: "Since", placeholder: "2h, or 2030-01-31" },
+  { name: "since", label: "Since", placeholder: "2h, or a date" },
   { name: "until", label: "Until", placeholder: "Now" },
 ];
 const STATE: Filter = {
@@ -66,7 +66,7 @@ export function Journal({ subscriber, query, extra = [], version }: JournalProps
   );
   return (
     <>
-      <Filters filters={filters} query={query} verb="Search" onRepeat={pages.reload} />
+      {!query.offset && <Filters filters={filters} query={query} verb="Search" onRepeat={pages.reload} />}
       {query.offset && (
         <p class="muted">
           Offset {query.offset} alone. <a href={link(["subscribers", subscriber, "journal"])}>Show the whole journal</a>

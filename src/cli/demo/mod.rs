@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-/// Ends only if something fails.
+/// Returns only if it cannot start.
 async fn keep(hub: &ChildHub, screen: &Screen) -> anyhow::Result<()> {
     let client = Client::connect(&hub.address).await?;
     traffic::prepare(&client).await?;
@@ -65,7 +65,8 @@ async fn keep(hub: &ChildHub, screen: &Screen) -> anyhow::Result<()> {
     screen.detail(format_args!("Put it right in the console, at {console}"))?;
     screen.detail(format_args!("or start from {status}"))?;
     screen.detail("Ctrl-C ends the demo and removes its data.")?;
-    match traffic::run(&client, 3 * SHIFT).await? {}
+    traffic::run(&client, 3 * SHIFT).await;
+    std::future::pending().await
 }
 
 async fn show(hub: &mut ChildHub) -> anyhow::Result<()> {

@@ -5,9 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::bail;
 use changehub::{
-    Client, Consumer,
+    Client,
     proto::{
         CreateSubscriberRequest, Destination, Event, EventSpec, Operation, Origin, PutEventSpecRequest, Subscriber,
         Subscription,
@@ -15,7 +14,8 @@ use changehub::{
 };
 use tokio::task::JoinSet;
 
-use super::erp::{self, SYSTEMS};
+use super::erp::{self, SYSTEMS, System};
+use crate::cli::output::note;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Bounds the disk that a demo takes if it is left running.
@@ -50,22 +50,24 @@ pub async fn prepare(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Goes on after the first `published` changes of the day, until something fails.
-pub async fn run(client: &Client, published: usize) -> anyhow::Result<Infallible> {
+/// Goes on after the first `published` changes of the day. A part that fails, as when its subscriber is deleted in the
+/// console, ends alone. Returns once all have.
+pub async fn run(client: &Client, published: usize) {
     let mut work = JoinSet::new();
-    for system in &SYSTEMS {
-        let consumer = client.consumer(system.name).name(format!("{}-1", system.name)).attach().await?;
-        work.spawn(consume(consumer, system.name == "billing"));
+    for System { name, .. } in &SYSTEMS {
+        let client = client.clone();
+        work.spawn(async move { (*name, consume(client, name).await) });
     }
-    work.spawn(publish(client.clone(), published));
-    match work.join_next().await {
-        Some(ended) => ended?,
-        None => bail!("the demo has nothing to do"),
+    let client = client.clone();
+    work.spawn(async move { ("the ERP", publish(client, published).await) });
+    while let Some(Ok((name, Err(error)))) = work.join_next().await {
+        note(format_args!("{name} has stopped: {error:#}"));
     }
 }
 
-async fn consume(consumer: Consumer, is_choosy: bool) -> anyhow::Result<Infallible> {
-    let started = Instant::now();
+async fn consume(client: Client, name: &str) -> anyhow::Result<Infallible> {
+    let consumer = client.consumer(name).name(format!("{name}-1")).attach().await?;
+    let (is_choosy, started) = (name == "billing", Instant::now());
     loop {
         let received = consumer.next().await?;
         let order = received.event()?.after.get("id").and_then(|id| id.as_i64());
