@@ -11,12 +11,8 @@ async fn every_view_has_only_the_tokens_own_company() {
     for (name, company) in [("shared", ""), ("own", "100"), ("secret-sub", "200")] {
         hub.create(Subscriber { company: company.into(), ..unordered(name) }).await;
     }
-    let spec = EventSpec {
-        publisher: "shop".into(),
-        name: "bare".into(),
-        company_field: "co".into(),
-        ..Default::default()
-    };
+    let spec =
+        EventSpec { publisher: "shop".into(), name: "bare".into(), company_field: "co".into(), ..Default::default() };
     hub.admin().put_event_spec(PutEventSpecRequest { spec: Some(spec) }).await.unwrap();
     let of = |company: &str, event| Event { company: company.into(), ..event };
     let named = |name| event("shop", name, Operation::Create, 9);
