@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import { test } from "node:test";
 import { Operation } from "#api/event";
 import { Ordering, OverflowAction } from "#api/subscriber";
-import { click, confirm, fill, order, orders, reads, sees, start, subscribe } from "./support";
+import { click, confirm, consume, fill, order, orders, reads, sees, start, status, subscribe } from "./support";
 
 test("an unwanted name leads to a subscriber, whose condition is tried on passing events", async (t) => {
   const { hub, page, visit } = await start(t);
@@ -63,6 +63,22 @@ test("an edit keeps a destination's secret, and what someone else changed meanwh
   const called = new Promise((resolve) => webhook.once("called", (...call) => resolve(call)));
   await hub.events.publish({ events: [order(1)] });
   assert.deepEqual(await called, ["/new", "Bearer sesame"]);
+});
+
+test("an edit that would remove events asks first", async (t) => {
+  const { hub, page, visit } = await start(t);
+  await subscribe(hub, "billing", { keepDelivered: { seconds: 86_400n } });
+  await hub.events.publish({ events: orders(1, 2) });
+  await consume(hub, "billing");
+  await hub.events.publish({ events: orders(3, 5) });
+  await visit("subscribers/billing/edit");
+  await page.getByText("Limits").click();
+  await fill(page, { "Keep delivered": "", "Expire after": "1ms" });
+  await click(page, "Save");
+  await sees(page, "Of the last 1d of delivered events, none stay.");
+  assert.equal((await status(hub, "billing")).depth, 3n);
+  await confirm(page, "Of its 3 waiting events, those older than 1ms expire", "Save");
+  await reads(page.getByRole("region", { name: "Ledger" }).locator("dd"), ["5", "2", "0", "0", "3", "0", "0"]);
 });
 
 test("a spec is made, changed and deleted", async (t) => {

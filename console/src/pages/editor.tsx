@@ -1,10 +1,12 @@
 import { create } from "@bufbuild/protobuf";
+import type { Duration } from "@bufbuild/protobuf/wkt";
 import type { VNode } from "preact";
 import { useContext, useState } from "preact/hooks";
 import { type Subscriber, SubscriberSchema } from "#api/subscriber";
 import { admin } from "../api";
 import { Caller } from "../caller";
 import { useAction, useLoad } from "../load";
+import { Dialog, useDialog } from "../parts/dialog";
 import { Await, Failure, toast } from "../parts/feedback";
 import { Form, Input } from "../parts/form";
 import { Page } from "../parts/page";
@@ -13,6 +15,7 @@ import { Subscriptions } from "../parts/subscriptions";
 import { Trial } from "../parts/trial";
 import { go, link, type Query } from "../route";
 import { DESTINATION, fromTexts, FURTHER, GENERAL, SCOPE, type Setting, SUBSCRIBER, textsOf } from "../settings";
+import { counted, writeDuration } from "../units";
 
 /** Without a name, it makes a new subscriber. */
 export function EditorPage({ name, query }: { name?: string; query: Query }): VNode {
@@ -27,6 +30,19 @@ export function EditorPage({ name, query }: { name?: string; query: Query }): VN
   );
 }
 
+/** What the journal would lose by the settings at `paths`. */
+function lossesOf(old: Subscriber, edited: Subscriber, paths: Set<string>): string[] {
+  const { depth = 0n, ledger } = old.status ?? {};
+  const [keep, age] = [edited.keepDelivered, edited.limits?.maxAge];
+  const seconds = (time: Duration | undefined): number => Number(time?.seconds ?? 0) + (time?.nanos ?? 0) / 1e9;
+  const keepsLess = paths.has("keep_delivered") && seconds(keep) < seconds(old.keepDelivered) && ledger?.acknowledged;
+  const expiresSooner =
+    paths.has("limits.max_age") && (seconds(age) || Infinity) < (seconds(old.limits?.maxAge) || Infinity) && depth > 0n;
+  const kept = `Of the last ${writeDuration(old.keepDelivered)} of delivered events, ${seconds(keep) > 0 ? `only the last ${writeDuration(keep)} stay` : "none stay"}.`;
+  const expired = `Of its ${counted(depth, "waiting event")}, those older than ${writeDuration(age)} expire, and are never delivered.`;
+  return [...(keepsLess ? [kept] : []), ...(expiresSooner ? [expired] : [])];
+}
+
 function Editor({ old }: { old: Subscriber }): VNode {
   const isNew = old.name === "";
   const [oldTexts] = useState(() => textsOf(SubscriberSchema, old, SUBSCRIBER));
@@ -39,8 +55,9 @@ function Editor({ old }: { old: Subscriber }): VNode {
   const [texts, setTexts] = useState(oldTexts);
   const [pairs, setPairs] = useState(oldPairs);
   const action = useAction();
+  const [dialog, openDialog] = useDialog(() => undefined);
 
-  const save = async (): Promise<void> => {
+  const submit = async (): Promise<void> => {
     const subscriber = fromTexts(SubscriberSchema, texts, SUBSCRIBER);
     subscriber.name = name.trim();
     subscriber.subscriptions = subscriptions.map((each) => ({
@@ -60,10 +77,22 @@ function Editor({ old }: { old: Subscriber }): VNode {
     if (pairs !== oldPairs) paths.add("destination");
     if (subscriptions !== old.subscriptions) paths.add("subscriptions");
 
-    if (isNew) await admin.createSubscriber({ subscriber });
-    else if (paths.size > 0) await admin.updateSubscriber({ subscriber, updateMask: { paths: [...paths] } });
-    toast(`${isNew ? "Created" : "Saved"} ${subscriber.name.toLowerCase()}.`);
-    go(["subscribers", subscriber.name.toLowerCase()]);
+    const save = async (): Promise<string> => {
+      if (isNew) await admin.createSubscriber({ subscriber });
+      else if (paths.size > 0) await admin.updateSubscriber({ subscriber, updateMask: { paths: [...paths] } });
+      go(["subscribers", subscriber.name.toLowerCase()]);
+      return `${isNew ? "Created" : "Saved"} ${subscriber.name.toLowerCase()}.`;
+    };
+    const losses = isNew ? [] : lossesOf(await admin.getSubscriber({ name }), subscriber, paths);
+    if (losses.length === 0) {
+      toast(await save());
+    } else {
+      openDialog((onClose) => (
+        <Dialog title="Save, and remove events?" verb="Save" destroys act={save} onClose={onClose}>
+          <p>{losses.join(" ")}</p>
+        </Dialog>
+      ));
+    }
   };
 
   const inputs = (settings: Setting[]): VNode => <Settings settings={settings} texts={texts} onChange={setTexts} />;
@@ -71,7 +100,7 @@ function Editor({ old }: { old: Subscriber }): VNode {
   const nouns = ["Argument", "Secret"] as const;
   return (
     <div class="editor">
-      <Form class="stack" onSubmit={() => action.run(save)}>
+      <Form class="stack" onSubmit={() => action.run(submit)}>
         <div class="card panel fields">
           <Input
             label="Name"
@@ -127,6 +156,7 @@ function Editor({ old }: { old: Subscriber }): VNode {
         </div>
       </Form>
       <Trial subscriptions={subscriptions} />
+      {dialog}
     </div>
   );
 }

@@ -37,8 +37,8 @@ interface PairsProps {
 
 /** A destination's arguments or secrets. */
 export function Pairs({ noun, pairs, onChange }: PairsProps): VNode {
-  const value =
-    noun === "Secret" ? ({ kind: "password", placeholder: "Unchanged" } as const) : ({ kind: "code" } as const);
+  // Several lines, since either may be a certificate or a key.
+  const value = { kind: "code", placeholder: noun === "Secret" ? "Empty keeps it as it is" : "" } as const;
   return (
     <>
       {pairs.map(([name, text], index) => (

@@ -28,12 +28,16 @@ async function tryOut(subscriptions: Subscription[], outer: AbortSignal, show: (
   const [ends, sampleEnds] = [new AbortController(), new AbortController()];
   const signal = AbortSignal.any([outer, ends.signal]);
   const judge = async (onStart: () => void): Promise<void> => {
-    for await (const { deliveries } of hub.tail({ subscriptions }, { signal })) {
+    for await (const { deliveries, skipped } of hub.tail({ subscriptions }, { signal })) {
       onStart();
       deliveries.forEach(({ sequence }) => tried.matched.add(sequence));
       show({ ...tried });
       const last = tried.passed[SAMPLE - 1]?.sequence;
       if (last !== undefined && deliveries.some(({ sequence }) => sequence >= last)) return;
+      if (skipped > 0n) {
+        tried.passed = [];
+        throw new Error("it is valid, but too many events pass to try it; narrow the names, or try again");
+      }
     }
   };
   const sample = async (): Promise<void> => {
