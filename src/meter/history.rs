@@ -51,7 +51,7 @@ mod tests {
 
     #[test]
     fn it_holds_ten_busy_minutes_and_one_sample_of_an_idle_tenant() {
-        let (mut history, at) = (History::default(), |steady| Now { wall: 1 << 40, steady });
+        let (mut history, at) = (History::default(), |steady| Now { wall: 1 << 40, steady, steady_at: |_| None });
         for step in 0..1000 {
             history.add(Sample { published: step, ..Sample::default() }, at(step * STEP));
         }
