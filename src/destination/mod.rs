@@ -166,14 +166,12 @@ impl Destination {
         bodies: &mut Vec<u8>,
         labels: &mut String,
     ) -> Result<Draft, String> {
-        let mut encode = |event: Option<&Contents>| {
-            self.encoder.as_ref().map_or(Ok(()), |encoder| encoder.encode_with(delivery, event, bodies))
-        };
+        let Some(encoder) = &self.encoder else { return Ok(Draft::default()) };
         if !self.handler.needs_labels() {
-            return encode(None).map(|()| Draft::default());
+            return encoder.encode(delivery, bodies).map(|()| Draft::default());
         }
         event.read_another(&delivery.event).map_err(|invalid| invalid.cause)?;
-        encode(Some(event)).map(|()| Draft::write(delivery, event, labels))
+        encoder.encode_with(delivery, Some(event), bodies).map(|()| Draft::write(delivery, event, labels))
     }
 }
 
