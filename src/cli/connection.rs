@@ -51,12 +51,13 @@ impl Connection {
         }
         builder.connect().await.map_err(|error| match error {
             Error::Invalid(message) => WrongCall(message).into(),
-            Error::Unreachable { ref cause, .. } if cause.contains("certificate") => {
+            Error::Unreachable { ref cause, .. } if cause.contains("peer certificate") => {
                 anyhow::anyhow!("{error}; check the host name, and name the hub's certificate authority with --tls-ca")
             }
             Error::Unreachable { ref cause, .. } if cause.contains("does not speak TLS") => {
                 anyhow::anyhow!("{error}; write its address without https://, or start it with --tls-cert")
             }
+            Error::Unreachable { ref cause, .. } if cause.contains("certificate") => error.into(),
             error @ Error::Unreachable { .. } => {
                 anyhow::anyhow!("{error}; start one with `changehub serve`, or name another with --server")
             }

@@ -76,9 +76,19 @@ pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
         error = source;
     }
     let cause = error.to_string();
-    // What rustls makes of an answer in plain HTTP.
-    if cause.contains("InvalidContentType") { "it does not speak TLS".into() } else { cause }
+    match TLS_CAUSES.iter().find(|(name, _)| cause.contains(name)) {
+        Some((_, meaning)) => (*meaning).into(),
+        None => cause,
+    }
 }
+
+/// What rustls calls the usual mistakes, and what they mean.
+const TLS_CAUSES: [(&str, &str); 4] = [
+    ("InvalidContentType", "it does not speak TLS"),
+    ("alert: UnknownCA", "it refuses the client's certificate; present one that its authority has signed"),
+    ("alert: CertificateExpired", "it finds the client's certificate expired; renew it"),
+    ("CaUsedAsEndEntity", "its certificate is an authority's; make it anew with basicConstraints=CA:FALSE"),
+];
 
 /// Whether the same call may work on a new stream.
 pub(super) fn is_transient(status: &Status) -> bool {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::support::Hub;
 
-/// PEM files: `ca`, and `hub` and `client` with their `-key`; and the same of another authority, with `other-` in front.
+/// PEM files: `ca`, `hub` and `client`, each with its `-key`; and the same of another authority, with `other-` in front.
 pub struct Certificates(TempDir);
 
 impl Certificates {
@@ -23,6 +23,7 @@ impl Certificates {
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
             files.write(&format!("{prefix}ca.pem"), authority.pem());
+            files.write(&format!("{prefix}ca-key.pem"), authority.key().serialize_pem());
             for holder in ["hub", "client"] {
                 let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
                 params.distinguished_name.push(DnType::CommonName, holder);

@@ -56,6 +56,15 @@ fn a_tls_client_is_told_that_the_hub_is_plain() {
     hub.cli(&["subscribers", "list", "--server", &url, "--tls-ca", &ca]).fails(1, &["does not speak TLS", "https://"]);
 }
 
+#[test]
+fn a_client_names_a_certificate_that_is_an_authoritys() {
+    let files = Certificates::issue();
+    let (ca, key) = (files.path("ca.pem"), files.path("ca-key.pem"));
+    let hub = Hub::start_with(&["--tls-cert", &ca, "--tls-key", &key]);
+    let url = format!("https://{}", hub.address());
+    hub.cli(&["subscribers", "list", "--server", &url, "--tls-ca", &ca]).fails(1, &["CA:FALSE"]);
+}
+
 #[tokio::test]
 async fn mutual_tls_admits_only_what_its_authority_has_signed() {
     let hub = Secured::start(true).await;
@@ -73,7 +82,10 @@ async fn mutual_tls_admits_only_what_its_authority_has_signed() {
         assert_eq!(http::send(stream().await, "/healthz", &[], Vec::new()).await.status(), 403);
     }
 
-    call(presenting(&hub, "other-client")).await.expect_err("another authority has signed it");
+    // Now and then the connection's end is noticed before its cause.
+    let is_named = |error: Error| error.to_string().contains("refuses the client's certificate");
+    eventually("the cause is named", async || is_named(call(presenting(&hub, "other-client")).await.unwrap_err()))
+        .await;
     logged(&hub, "UnknownIssuer").await;
 }
 

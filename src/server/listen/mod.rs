@@ -92,7 +92,7 @@ pub async fn accept(listener: TcpListener, gate: Arc<Gate>, connections: Arc<Con
                         drop(turn);
                     });
                 }
-                Unserved::NoRoom(most).status().0.message().to_owned()
+                Unserved::PastLimit(most).status().0.message().to_owned()
             }
             Err(error) => {
                 sleep(ACCEPT_AGAIN_AFTER).await;
@@ -129,7 +129,7 @@ async fn open(socket: TcpStream, peer: SocketAddr, gate: &Arc<Gate>, place: Plac
     }
     match &gate.settings.tls {
         None => Box::pin(speak(socket, gate, place)).await,
-        Some(_) if first != [TLS_HANDSHAKE] => Box::pin(Unserved::NoTls.tell(socket)).await,
+        Some(_) if first != [TLS_HANDSHAKE] => Box::pin(Unserved::Plain.tell(socket)).await,
         Some(tls) => Box::pin(speak_tls(socket, peer, tls, gate, place)).await,
     }
 }
@@ -137,7 +137,7 @@ async fn open(socket: TcpStream, peer: SocketAddr, gate: &Arc<Gate>, place: Plac
 async fn speak_tls(socket: TcpStream, peer: SocketAddr, tls: &Tls, gate: &Arc<Gate>, place: Place<'_>) {
     match timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(socket).into_fallible()).await {
         Ok(Ok(stream)) if tls.admits(stream.get_ref().1) => speak(stream, gate, place).await,
-        Ok(Ok(stream)) => Unserved::NoCertificate.tell(stream).await,
+        Ok(Ok(stream)) => Unserved::Uncertified.tell(stream).await,
         Ok(Err((error, mut socket))) => {
             tls.note_failure(peer, &error);
             // Closing with bytes unread would reset the connection, and the client would lose the alert.
@@ -150,7 +150,7 @@ async fn speak_tls(socket: TcpStream, peer: SocketAddr, tls: &Tls, gate: &Arc<Ga
 async fn speak(stream: impl Stream, gate: &Arc<Gate>, place: Place<'_>) {
     let connection = match place {
         Ok(connection) => connection,
-        Err(most) => return Unserved::NoRoom(most).tell(stream).await,
+        Err(most) => return Unserved::PastLimit(most).tell(stream).await,
     };
     let ((window, _held), mut builder) = (connection.window(), Builder::new(TokioExecutor::new()));
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADERS_TIMEOUT).max_buf_size(HTTP1_BUFFER_BYTES);

@@ -21,27 +21,27 @@ const STREAMS: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub enum Unserved {
-    NoTls,
-    NoCertificate,
+    Plain,
+    Uncertified,
     /// The hub has this many connections.
-    NoRoom(usize),
+    PastLimit(usize),
 }
 
 impl Unserved {
     /// Clients retry only the last.
     pub fn status(self) -> (Status, StatusCode) {
         match self {
-            Self::NoTls => (
+            Self::Plain => (
                 Status::failed_precondition("this hub speaks TLS; write its address as https://HOST:PORT"),
                 StatusCode::BAD_REQUEST,
             ),
-            Self::NoCertificate => (
+            Self::Uncertified => (
                 Status::unauthenticated(
                     "this hub needs a client certificate that its authority has signed; present one, as with --tls-cert and --tls-key",
                 ),
                 StatusCode::FORBIDDEN,
             ),
-            Self::NoRoom(most) => (
+            Self::PastLimit(most) => (
                 Status::unavailable(format!(
                     "the hub has its limit of {most} connections; close one, or raise --max-connections or the limit on open files"
                 )),

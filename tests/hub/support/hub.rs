@@ -79,6 +79,7 @@ impl Hub {
         self.data.path()
     }
 
+    #[allow(dead_code, reason = "not every test crate looks at the process")]
     pub fn pid(&self) -> u32 {
         self.process.as_ref().expect("the hub runs").pid()
     }
