@@ -181,7 +181,8 @@ impl Block {
             let scope = match flags & (KEY | TRUNCATE) {
                 0 => Scope::Keyless,
                 KEY => Scope::Record,
-                _ => Scope::Truncate,
+                TRUNCATE => Scope::Truncate,
+                _ => return None,
             };
             let ttl_millis = if flags & TTL != 0 { Some(decode_varint(&mut rest).ok()?) } else { None };
             let size = u32::try_from(decode_varint(&mut rest).ok()?).ok()?;
@@ -190,7 +191,8 @@ impl Block {
             let operation = OPERATIONS[usize::from(flags >> OPERATION_SHIFT & 3)];
             let facts = Facts { identity: Identity { name, key, old_key, scope }, ttl_millis, operation };
             items.push(Item { index, facts, start, size });
-            index += 1;
+            index = index.checked_add(1)?;
+            first_sequence.checked_add(index.into())?;
         }
         (!items.is_empty()).then_some(Self { first_sequence, accepted_nanos, data, items })
     }
@@ -199,6 +201,15 @@ impl Block {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_block_that_no_hub_writes_is_refused() {
+        let decode = |first: u64, item: &[u8]| Block::decode([&first.to_le_bytes()[..], &[0; 8], item].concat().into());
+        assert!(decode(1, &[1, 0, 0]).is_some());
+        assert_eq!(decode(u64::MAX, &[1, 0, 0]), None);
+        assert_eq!(decode(1, &[0xff, 0xff, 0xff, 0xff, 0x0f, 0, 0]), None);
+        assert_eq!(decode(1, &[0, KEY | TRUNCATE, 1, 2, 3, 4, 5, 6, 7, 8, 0]), None);
+    }
 
     #[test]
     fn events_come_back_as_they_were() {

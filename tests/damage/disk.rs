@@ -219,6 +219,33 @@ async fn sled_and_its_copy_get_over_a_full_disk() {
 }
 
 #[tokio::test]
+async fn a_repair_that_is_cut_short_is_all_or_nothing() {
+    let Faulty { hub, mut running, folder } = Faulty::start().await;
+    hub.publish([order(1)]).await;
+    running.kill();
+    let mut files = contents(&folder.path().join("data"));
+    files.insert("FORMAT".into(), b"changehub".into());
+    // Before the rename that decides it, and amid the swap after that.
+    for (part, is_mended) in
+        [("repair.tmp/log/journals.copy", false), ("repair.tmp/journals/db", false), ("damaged/2", true)]
+    {
+        let (data, mut command) = (folder_with(&files), changehub(&["repair", "--mend", "--data"]));
+        fs::write(folder.path().join("fault"), format!("sync {EIO} {part}")).unwrap();
+        command
+            .arg(data.path())
+            .env("LD_PRELOAD", folder.path().join("shim.so"))
+            .env("FAULT", folder.path().join("fault"));
+        run(command, "").fails(1, &["Input/output error"]);
+        if !is_mended {
+            assert!(contents(data.path()) == files, "{part}");
+            continue;
+        }
+        let _running = serve(&hub, data.path()).unwrap();
+        assert_eq!(ids(&hub.drain("billing").await), [1]);
+    }
+}
+
+#[tokio::test]
 async fn the_log_waits_for_room_once_the_ballast_is_used_up() {
     let faulty = Faulty::start().await;
     faulty.fail("write", ENOSPC, ".log");
