@@ -8,12 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use roaring::RoaringTreemap;
 use serde_json::{Value, json};
 
 use super::output::{self, counted, escape};
 use crate::{
-    hub::{self, Report},
+    hub::{self, Report, Runs, runs},
     tenants::{AccessFile, DEFAULT, Registry},
 };
 
@@ -33,25 +32,14 @@ pub struct Args {
     json: bool,
 }
 
-fn runs(sequences: &RoaringTreemap) -> Vec<[u64; 2]> {
-    let mut runs: Vec<[u64; 2]> = Vec::new();
-    for sequence in sequences {
-        match runs.last_mut() {
-            Some([_, last]) if *last + 1 == sequence => *last = sequence,
-            _ => runs.push([sequence, sequence]),
-        }
-    }
-    runs
-}
-
 /// "3 events (sequences 4-5, 9)".
-fn events(sequences: &RoaringTreemap) -> String {
-    let runs = runs(sequences);
+fn events(runs: &Runs) -> String {
+    let count: u64 = runs.iter().map(|[first, last]| last - first + 1).sum();
     let show = |&[first, last]: &[u64; 2]| if first == last { first.to_string() } else { format!("{first}-{last}") };
     let shown: Vec<_> = runs.iter().take(RUNS_SHOWN).map(show).collect();
     let more = if runs.len() > RUNS_SHOWN { ", and more that --json lists" } else { "" };
-    let plural = if sequences.len() == 1 { "" } else { "s" };
-    format!("{} (sequence{plural} {}{more})", counted(sequences.len(), "event"), shown.join(", "))
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{} (sequence{plural} {}{more})", counted(count, "event"), shown.join(", "))
 }
 
 fn as_json(tenant: &str, report: &Report) -> Value {
@@ -64,7 +52,7 @@ fn as_json(tenant: &str, report: &Report) -> Value {
         "damage": report.damage,
         "notes": report.notes,
         "subscribers": Value::Object(subscribers.collect()),
-        "unrouted": runs(&report.unrouted),
+        "unrouted": report.unrouted,
         "unknown_after": report.unknown_after,
         "undone_after": report.undone_after,
         "renews": report.renews,
@@ -76,15 +64,17 @@ fn as_lines(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> = report.damage.iter().map(|damage| format!("damage: {damage}")).collect();
     lines.extend(report.notes.iter().map(|note| format!("note: {note}; a start mends that too")));
     let findings = lines.len();
-    let mut tell = |sequences: &RoaringTreemap, what: &str, whose: &str| {
+    let mut tell = |sequences: &Runs, what: &str, whose: &str| {
         lines.extend((!sequences.is_empty()).then(|| format!("{what}: {} {whose}", events(sequences))));
     };
+    // A dropped settlement may have freed an event that is gone since.
+    let lost = if report.undone_after.is_some() { "lost, or settled already" } else { "lost" };
     for (name, cost) in &report.costs {
-        tell(&cost.lost, "lost", &format!("of {name}"));
-        tell(&cost.lost_kept, "lost", &format!("that {name} has had, and kept for a replay"));
-        tell(&cost.may_repeat, "may come again", &format!("of {name}"));
+        tell(&runs(&cost.lost), lost, &format!("of {name}"));
+        tell(&runs(&cost.lost_kept), "lost", &format!("that {name} has had, and kept for a replay"));
+        tell(&runs(&cost.may_repeat), "may come again", &format!("of {name}"));
     }
-    tell(&report.unrouted, "may be lost", "whose subscribers are not known");
+    tell(&report.unrouted, "may be lost", "at most, whose subscribers are not known");
     lines.extend(report.unknown_after.map(|last| format!("may be lost: any event after sequence {last}")));
     lines.extend(report.undone_after.map(|last| {
         format!(
@@ -107,7 +97,7 @@ fn tenants(access: &AccessFile, registry: Option<&Registry>) -> Vec<String> {
     [DEFAULT.to_owned()].into_iter().chain(names.into_iter().filter(|name| name != DEFAULT)).collect()
 }
 
-fn repair_tenant(folder: &Path, mend: bool) -> Result<Report> {
+fn repair_tenant(folder: &Path, mend: bool, describe: &dyn Fn(&Report) -> String) -> Result<Report> {
     match fs::read_dir(folder).map(|mut files| files.next()) {
         // It has never been opened.
         Ok(None) => Ok(Report::default()),
@@ -117,11 +107,11 @@ fn repair_tenant(folder: &Path, mend: bool) -> Result<Report> {
                 // Repaired as a folder that has lost all its files, it reuses no sequence.
                 let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.join("log"));
                 made.with_context(|| format!("cannot make {}", folder.display()))?;
-                report.kept = hub::repair(folder, true)?.kept;
+                report.kept = hub::repair(folder, true, describe)?.kept;
             }
             Ok(Report { damage: vec![format!("{} is missing", folder.display())], ..report })
         }
-        _ => hub::repair(folder, mend),
+        _ => hub::repair(folder, mend, describe),
     }
 }
 
@@ -133,14 +123,12 @@ fn repair(args: &Args) -> Result<()> {
     let access = AccessFile::new(&args.data);
     let (registry, mut damaged) = (access.read(), 0);
     for tenant in tenants(&access, registry.as_ref().ok()) {
-        let repair = if tenant == DEFAULT { hub::repair } else { repair_tenant };
-        let report = repair(&access.folder_of(&tenant), args.mend)?;
-        let json = output::json_text(&as_json(&tenant, &report));
-        if let Some(file) = report.kept.as_ref().map(|kept| kept.join("report.json"))
-            && let Err(error) = fs::write(&file, format!("{json}\n"))
-        {
-            output::note(format_args!("warning: cannot write {}: {error}", file.display()));
-        }
+        let describe = |report: &Report| output::json_text(&as_json(&tenant, report));
+        let report = match tenant == DEFAULT {
+            true => hub::repair(&args.data, args.mend, &describe)?,
+            false => repair_tenant(&access.folder_of(&tenant), args.mend, &describe)?,
+        };
+        let json = describe(&report);
         let state = match (&report.kept, report.damage.is_empty()) {
             (Some(_), _) => "mended",
             (None, true) => "sound",

@@ -56,7 +56,7 @@ pub use self::{
     pressure::{Held, Pressure},
     publish::{Accepted, Publication},
     quota::{Quota, Seat},
-    repair::{Report, repair},
+    repair::{Report, Runs, repair, runs},
     search::{JournalEntry, Page},
     settings::{check_name, check_subscriber},
     tail::{Tailed, UNREAD_BYTES as TAIL_BYTES},

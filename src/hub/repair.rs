@@ -20,6 +20,25 @@ use crate::{
     store::{Findings, Salvage, Salvaged, Store},
 };
 
+/// The first and last of each run of sequences. A run may span a restore's jump, which no bitmap could hold.
+pub type Runs = Vec<[u64; 2]>;
+
+/// Joins runs, which must come by their first sequences.
+fn joined(runs: impl IntoIterator<Item = [u64; 2]>) -> Runs {
+    let mut joined = Runs::new();
+    for [first, last] in runs.into_iter().filter(|[first, last]| first <= last) {
+        match joined.last_mut() {
+            Some([_, end]) if first <= *end + 1 => *end = last.max(*end),
+            _ => joined.push([first, last]),
+        }
+    }
+    joined
+}
+
+pub fn runs(sequences: &RoaringTreemap) -> Runs {
+    joined(sequences.iter().map(|sequence| [sequence, sequence]))
+}
+
 /// What a repair costs one subscriber. The sets are of sequences.
 #[derive(Default)]
 pub struct Cost {
@@ -37,7 +56,7 @@ pub struct Report {
     pub notes: Vec<String>,
     pub costs: BTreeMap<String, Cost>,
     /// Events that may have been accepted, and of which nothing tells any more who was to get them.
-    pub unrouted: RoaringTreemap,
+    pub unrouted: Runs,
     /// So may any after this sequence.
     pub unknown_after: Option<u64>,
     /// Settlements, operators' work and maybe a setting are undone from the request with this sequence on.
@@ -74,16 +93,14 @@ impl Replay {
         let (tenant, report) = (&mut self.tenant, &mut self.report);
         changes.edits.clear();
         if let Some(request) = &mut changes.request {
-            if report.unknown_after.take().is_some() {
-                report.unrouted.insert_range(tenant.head.last_sequence + 1..request.first_sequence);
-            }
+            report.unrouted.extend(report.unknown_after.take().map(|last| [last + 1, request.first_sequence - 1]));
             for share in &mut request.shares {
                 let routed = share.subscribers.len();
                 share.subscribers.retain(|number| tenant.subscribers.contains_key(number));
                 if share.subscribers.len() < routed {
                     report
                         .unrouted
-                        .insert_range(request.first_sequence..request.first_sequence + u64::from(request.count));
+                        .push([request.first_sequence, request.first_sequence + u64::from(request.count) - 1]);
                 }
             }
         }
@@ -138,8 +155,8 @@ fn write_off(journal: &mut Journal, store: &Store, readable: &RoaringTreemap, ma
     Ok(cost)
 }
 
-/// Changes nothing unless told to `mend`, and something is wrong. Blocks.
-pub fn repair(folder: &Path, mend: bool) -> Result<Report> {
+/// Changes nothing unless told to `mend`, and something is wrong. The report is kept as `describe` puts it. Blocks.
+pub fn repair(folder: &Path, mend: bool, describe: &dyn Fn(&Report) -> String) -> Result<Report> {
     let mut salvage = Salvage::begin(folder)?;
     let keep_all = TombstoneOptions { off: Vec::new(), max_age: None, max_count: usize::MAX, keep: usize::MAX };
     let tenant = recovery::load(salvage.table.clone(), keep_all)?;
@@ -173,8 +190,10 @@ pub fn repair(folder: &Path, mend: bool) -> Result<Report> {
             subscriber.journal.add_needed(&(0..=u64::MAX), &mut needed);
             unknown -= needed;
         }
-        report.unrouted |= unknown;
+        report.unrouted.extend(runs(&unknown));
     }
+    report.unrouted.sort_unstable();
+    report.unrouted = joined(std::mem::take(&mut report.unrouted));
     report.renews = undone || *end_is_lost || *table_is_lost;
     tenant.head.needs_renewal |= report.renews;
 
@@ -182,7 +201,7 @@ pub fn repair(folder: &Path, mend: bool) -> Result<Report> {
         tenant.save(&store);
         store.finish_checkpoint(store.begin_checkpoint(false))?;
         drop((store, tenant));
-        report.kept = Some(salvage.finish()?);
+        report.kept = Some(salvage.finish(&describe(&report))?);
     }
     Ok(report)
 }

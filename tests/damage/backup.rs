@@ -110,6 +110,22 @@ async fn no_restore_hands_out_a_number_that_meant_something_else() {
         seen.extend(deliveries);
     }
 
+    // A report that spans the jump is as quick as any.
+    let restored = folder_with(&backup);
+    let running = serve(&hub, restored.path()).unwrap();
+    let last = hub.publish([order(5)]).await.last_sequence;
+    drop(running);
+    let mut files = contents(restored.path());
+    files.retain(|path, _| !text(path).contains("journals") && !text(path).ends_with("0001.log"));
+    let (_, segment) = files.iter_mut().rfind(|(path, _)| text(path).ends_with(".log")).unwrap();
+    let at = segment.windows(6).position(|window| window == b"orders").unwrap();
+    segment[20..at / 2].fill(0);
+    let report = repair(folder_with(&files).path(), &["--json"]).fails(1, &["found damage"]).json().remove(0);
+    assert_eq!(
+        report["unrouted"].as_array().unwrap().last().unwrap()[1].as_u64().map(|end| end + 1 >= last),
+        Some(true)
+    );
+
     // Its end marks it as a backup, so a copy that lacks that must not serve.
     let mut cut = backup.clone();
     let (_, last) = cut.iter_mut().rfind(|(path, _)| text(path).ends_with(".log")).unwrap();

@@ -241,6 +241,7 @@ async fn a_repair_that_is_cut_short_is_all_or_nothing() {
             continue;
         }
         let _running = serve(&hub, data.path()).unwrap();
+        assert!(contents(&data.path().join("damaged")).keys().any(|file| file.ends_with("report.json")));
         assert_eq!(ids(&hub.drain("billing").await), [1]);
     }
 }

@@ -1,6 +1,6 @@
 //! Giving a sealed segment's disk space back.
 
-use std::{fs, io};
+use std::{fs, io, os::unix::fs::MetadataExt};
 
 use anyhow::{Context, Result, ensure};
 
@@ -27,8 +27,10 @@ impl Store {
             log.indexes.locked().remove(&number)
         };
         let remove = || -> io::Result<()> {
-            let large = fs::metadata(&path)?.len() >= log.segment_bytes / 2;
-            if !(reuse && large && log.spares.locked().len() < MOST_SPARES) {
+            let file = fs::metadata(&path)?;
+            // One that has another name, as in `damaged/`, must not be written over.
+            let fits = file.len() >= log.segment_bytes / 2 && file.nlink() == 1;
+            if !(reuse && fits && log.spares.locked().len() < MOST_SPARES) {
                 fs::remove_file(&path)?;
                 return log.folder.sync_log();
             }

@@ -21,6 +21,7 @@ pub const FORMAT_FILE: &str = "FORMAT";
 /// A backup has this file until it is whole.
 pub const UNFINISHED_BACKUP: &str = "UNFINISHED-BACKUP";
 const FINISHED_REPAIR: &str = "repair.done";
+const REPORT: &str = "report.json";
 const SEGMENT_EXTENSION: &str = "log";
 const SCRATCH_EXTENSION: &str = "tmp";
 
@@ -65,6 +66,8 @@ impl Folder {
         if check_format()? == Format::Missing {
             folder.create()?;
         }
+        // A hub that was killed may have named a file here, and not synced that.
+        sync_directory(path).with_context(|| cannot_use(path))?;
         ensure!(folder.log().exists(), "{} is missing; {REMEDY}", folder.log().display());
         for scratch in folder.log_files(SCRATCH_EXTENSION)? {
             fs::remove_file(&scratch).with_context(|| format!("cannot remove {}", scratch.display()))?;
@@ -108,7 +111,8 @@ impl Folder {
         let space = Arc::new(Space::of(path).with_context(|| cannot_use(path))?);
         let folder = Self { path: path.to_owned(), space, _lock: lock };
         if path.join(FINISHED_REPAIR).exists() {
-            folder.finish_repair()?;
+            let kept = folder.finish_repair()?;
+            tracing::warn!(kept = %kept.display(), "finished a repair that was cut short; its report is in damaged/");
         }
         Ok(folder)
     }
@@ -215,16 +219,26 @@ impl Folder {
     }
 
     /// Returns where the old files are kept. The rename decides: after it, whoever opens the folder finishes the repair.
-    pub fn commit_repair(&self) -> Result<PathBuf> {
-        fs::rename(self.unfinished_repair(), self.path.join(FINISHED_REPAIR))
-            .and_then(|()| sync_directory(&self.path))
-            .with_context(|| format!("cannot write {}", self.path.display()))?;
+    pub fn commit_repair(&self, report: &str) -> Result<PathBuf> {
+        let commit = || -> io::Result<()> {
+            let new = self.unfinished_repair();
+            let mut file = File::create(new.join(REPORT))?;
+            writeln!(file, "{report}")?;
+            file.sync_all()?;
+            sync_directory(&new)?;
+            fs::rename(new, self.path.join(FINISHED_REPAIR))?;
+            sync_directory(&self.path)
+        };
+        commit().with_context(|| format!("cannot write {}", self.path.display()))?;
         self.finish_repair()
     }
 
     fn finish_repair(&self) -> Result<PathBuf> {
         let finish = || -> io::Result<PathBuf> {
             let (new, kept) = (self.path.join(FINISHED_REPAIR), self.place_for_damaged()?);
+            if new.join(REPORT).exists() {
+                fs::rename(new.join(REPORT), kept.join(REPORT))?;
+            }
             for name in [FORMAT_FILE, "journals", "log"].into_iter().filter(|name| new.join(name).exists()) {
                 if self.path.join(name).exists() {
                     fs::rename(self.path.join(name), kept.join(name))?;

@@ -141,9 +141,9 @@ impl Salvage {
         self.old.log().join(file.file_name().unwrap_or_default())
     }
 
-    /// Puts the new store in the old one's place, and returns where the old one's files are kept.
-    pub fn finish(self) -> Result<PathBuf> {
-        let kept = self.old.commit_repair()?;
+    /// Puts the new store in the old one's place, and returns where the old one's files are kept, with the report.
+    pub fn finish(self, report: &str) -> Result<PathBuf> {
+        let kept = self.old.commit_repair(report)?;
         // A sound segment is in both under two names, and would never give its space back.
         if !self.findings.table_is_lost {
             for file in fs::read_dir(kept.join("log")).into_iter().flatten().flatten() {

@@ -93,7 +93,9 @@ impl Table {
                     if path.exists() {
                         fs::rename(&path, folder.place_for_damaged()?.join("journals"))?;
                     }
-                    if stamp.is_some() { Tree::build(&path, copy.view()?) } else { Tree::open(&path) }
+                    let tree = if stamp.is_some() { Tree::build(&path, copy.view()?) } else { Tree::open(&path) };
+                    // The next start would set half of one aside too, and fill the disk further.
+                    tree.inspect_err(|_| drop(fs::remove_dir_all(&path)))
                 };
                 (rebuild().with_context(|| format!("cannot rebuild the journals in {}", path.display()))?, Some(cause))
             }
