@@ -5,6 +5,8 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
+pub use crate::text::counted;
+
 const COLUMN_GAP: usize = 2;
 
 /// Writes a line of results. Unlike `println!`, it does not panic when the reader has gone.
@@ -53,11 +55,6 @@ pub fn shorten(text: &str, characters: usize) -> String {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }
-}
-
-/// "1 event", "2 events".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Columns of escaped text.

@@ -115,8 +115,7 @@ impl Note {
 }
 
 pub fn shortened(reason: &str) -> &str {
-    let end = (0..=reason.len().min(REASON_BYTES)).rfind(|&end| reason.is_char_boundary(end));
-    &reason[..end.unwrap_or(0)]
+    crate::text::start_of(reason, REASON_BYTES)
 }
 
 /// Enough about a dead letter to hold its record and to put it back, without reading the event.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use changehub::proto::SubscriberStatus;
 
 use super::{Alarm, Journal, Load, Millis, Now, Ordering, Overflow, State, holds::MOST_RECORDS};
+use crate::text::counted;
 
 const MINUTE: Millis = 60_000;
 const STALLED_AFTER: Millis = 5 * MINUTE;
@@ -50,10 +51,6 @@ impl Health {
     pub fn note_death(&mut self, offset: u64) {
         self.deaths = (offset, if self.deaths.0 == offset { self.deaths.1.saturating_add(1) } else { 1 });
     }
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 fn time_until(due: Millis, now: Now) -> String {

@@ -138,6 +138,13 @@ fn rpcs() -> Vec<(&'static str, &'static str, Vec<u8>)> {
         "AdminService/DeleteEventSpec" "ao" ();
         "AdminService/ListTombstones" "vao" ();
 
+        "OverviewService/GetOverview" "vaoVAX" ();
+        "OverviewService/ListEventNames" "vaoVAX" ();
+        "OverviewService/FindEvents" "vaoVAX" about("all");
+        "OverviewService/FindEvents" "vaoVA" about("own");
+        "OverviewService/GroupDeadLetters" "vaoVA" about("own");
+        "OverviewService/ListDeadLetterOffsets" "vaoVA" ListDeadLetterOffsetsRequest { subscriber: name("own"), reason: Some(Default::default()), ..Default::default() };
+
         "AccessService/GetCaller" ANY_TOKEN ();
         "AccessService/CreateToken" "ao" token("", "", false);
         "AccessService/CreateToken" "aoA" token("", "100", false);
@@ -155,7 +162,22 @@ fn rpcs() -> Vec<(&'static str, &'static str, Vec<u8>)> {
 }
 
 /// The method, the path as the server has it, the subscriber for it, the kinds that may call it, and the body.
-const ROUTES: &[(&str, &str, &str, &str, &str)] = &[];
+const ROUTES: &[(&str, &str, &str, &str, &str)] = &[
+    ("POST", "/v1/events", "", "paoPAX", r#"{"publisher":"shop","name":"orders","operation":"create"}"#),
+    ("POST", "/v1/subscribers/{name}/pull", "all", "cao", "{}"),
+    ("POST", "/v1/subscribers/{name}/pull", "own", "aoCA", "{}"),
+    ("POST", "/v1/subscribers/{name}/settle", "all", "cao", r#"{"ack":["0"]}"#),
+    ("POST", "/v1/subscribers/{name}/settle", "own", "aoCA", r#"{"ack":["0"]}"#),
+    ("POST", "/v1/auth/authenticate", "", ANY_TOKEN, r#"{"username":"any","password":"SECRET"}"#),
+    ("GET", "/v1/openapi.json", "", PUBLIC, ""),
+    ("GET", "/metrics", "", "vaoVAX", ""),
+    ("GET", "/healthz", "", PUBLIC, ""),
+    ("GET", "/readyz", "", PUBLIC, ""),
+    ("GET", "/", "", PUBLIC, ""),
+    ("GET", "/console.js", "", PUBLIC, ""),
+    ("GET", "/console.css", "", PUBLIC, ""),
+    ("GET", "/icon.svg", "", PUBLIC, ""),
+];
 
 struct Callers {
     _hub: Hub,
@@ -208,9 +230,9 @@ async fn each_call_is_open_to_its_roles_alone() {
         }
     }
     for (method, path, subscriber, kinds, body) in ROUTES {
-        let path = path.replace("{subscriber}", subscriber);
+        let path = path.replace("{name}", subscriber);
         let refusal = |caller: &Caller| {
-            let code = http_status(caller, method, &path, body);
+            let code = http_status(caller, method, &path, &body.replace("SECRET", &caller.secret));
             assert!(code < 300 || code == 401 || code == 403, "{method} {path}: {code}");
             Some(code).filter(|&code| code > 400)
         };

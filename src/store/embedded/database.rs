@@ -17,6 +17,8 @@ const CACHE_BYTES: u64 = MIB as u64;
 /// With more than so many open, one that has been unused for so long is closed.
 const CLOSE_WHEN: [(usize, Duration); 3] =
     [(8, Duration::from_secs(15)), (32, Duration::from_secs(1)), (64, Duration::ZERO)];
+/// One that is needed again this soon after it was closed is busy, and is closed by the first rule alone.
+const BUSY_WITHIN: Duration = Duration::from_secs(1);
 /// sled lets go of its lock some time after it is dropped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -25,6 +27,7 @@ static OPEN: AtomicUsize = AtomicUsize::new(0);
 struct Open {
     sled: sled::Db,
     used: Instant,
+    is_busy: bool,
 }
 
 impl Open {
@@ -40,11 +43,12 @@ impl Open {
         let sled = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(Some(2000)).open()?;
         sync_directory(path)?;
         OPEN.fetch_add(1, Relaxed);
-        Ok(Self { sled, used: Instant::now() })
+        Ok(Self { sled, used: Instant::now(), is_busy: false })
     }
 
     fn is_spare(&self) -> bool {
-        CLOSE_WHEN.iter().any(|&(open, unused)| OPEN.load(Relaxed) > open && self.used.elapsed() > unused)
+        let rules = if self.is_busy { &CLOSE_WHEN[..1] } else { &CLOSE_WHEN };
+        rules.iter().any(|&(open, unused)| OPEN.load(Relaxed) > open && self.used.elapsed() > unused)
     }
 }
 
@@ -57,11 +61,12 @@ impl Drop for Open {
 pub struct Database {
     path: PathBuf,
     open: Mutex<Option<Open>>,
+    closed: Mutex<Instant>,
 }
 
 impl Database {
     pub fn open(path: &Path) -> sled::Result<Self> {
-        Ok(Self { path: path.to_owned(), open: Mutex::new(Some(Open::new(path)?)) })
+        Ok(Self { path: path.to_owned(), open: Mutex::new(Some(Open::new(path)?)), closed: Mutex::new(Instant::now()) })
     }
 
     /// Opens it again if it was closed, and then asks whether it `is_as_left`.
@@ -74,7 +79,8 @@ impl Database {
             }
             // sled would make a new, empty one.
             self.path.join("db").metadata()?;
-            match Open::new(&self.path) {
+            // The caller may be on a thread that serves other tenants.
+            match tokio::task::block_in_place(|| Open::new(&self.path)) {
                 Err(error) if error.to_string().contains("lock") && began.elapsed() < LOCK_PATIENCE => {
                     collect_garbage(0);
                     std::thread::sleep(Duration::from_millis(1));
@@ -82,7 +88,7 @@ impl Database {
                 Ok(open) if !is_as_left(&open.sled) => {
                     return Err(std::io::Error::other("they were damaged while they were closed").into());
                 }
-                opened => *slot = Some(opened?),
+                opened => slot.insert(opened?).is_busy = began < *self.closed.locked() + BUSY_WITHIN,
             }
         }
     }
@@ -93,7 +99,9 @@ impl Database {
 
     /// Blocks.
     pub fn close_if_spare(&self) {
-        drop(self.open.locked().take_if(|open| open.is_spare()));
+        if self.open.locked().take_if(|open| open.is_spare()).is_some() {
+            *self.closed.locked() = Instant::now();
+        }
         collect_garbage(0);
     }
 }
