@@ -199,6 +199,11 @@ fn parse<'a>(bytes: &'a [u8], starts_line: bool, place: &mut Place) -> Result<Js
         let line = text.lines().nth(lines_above).unwrap_or_default();
         let column = line.char_indices().take_while(|(index, _)| *index < error.column()).count();
         let counted_from = if starts_line || lines_above > 0 { "" } else { " of the object" };
-        format!("bad JSON at column {column}{counted_from}: {cause}")
+        let remedy = match line.as_bytes().get(error.column().saturating_sub(1)) {
+            Some(b'N' | b'I') => "; JSON has no NaN or Infinity, so put text in quotes",
+            Some(b'}' | b']') => "; look for a comma too many",
+            _ => "",
+        };
+        format!("bad JSON at column {column}{counted_from}: {cause}{remedy}")
     })
 }

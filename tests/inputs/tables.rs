@@ -56,6 +56,7 @@ async fn a_table_that_could_be_misread_is_refused() {
         ("id,price\n1,1,5\n2,2,5\n", &["line 2", "3 cells", "header on line 1 has 2"]),
         ("id,price\n\n1,1,5\n2,2\n", &["line 3", "3 cells"]),
         ("id,name,price\n1,a,2\n2,b\n", &["line 3", "2 cells"]),
+        ("id,name,price\n1,a,2\nTotal,,2\n\n", &["line 3", "totals"]),
         ("id,name,name\n1,a,b\n", &["two columns named \"name\""]),
         ("id,,price\n1,a,2\n", &["line 2", "column 2", "no name"]),
     ] {
@@ -65,4 +66,5 @@ async fn a_table_that_could_be_misread_is_refused() {
     publish(&hub, "idd,name\n1,a\n", &KEYED).fails(1, &["key column \"ID\"", "did you mean \"idd\""]);
     publish(&hub, "id,sum\n1,5\n,5\n", &KEYED).fails(1, &["line 3", "\"id\" is empty"]);
     assert_eq!(hub.status("all").await.last_offset, 0);
+    publish(&hub, "I D,name\nTotal,\n\"Total\",\n", &KEYED).ok();
 }

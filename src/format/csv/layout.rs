@@ -29,6 +29,11 @@ struct Shape {
     after_gap: bool,
 }
 
+/// `Item No` is `item_no`.
+pub fn is_named(column: &str, key: &str) -> bool {
+    same_word(&column.replace(' ', ""), &key.replace(' ', ""))
+}
+
 /// Excel's `sep=;`.
 pub fn declared_separator(start: &[u8]) -> Option<u8> {
     match start.strip_prefix(b"sep=").or(start.strip_prefix(b"SEP="))? {
@@ -72,7 +77,7 @@ fn shapes(start: &[u8], dialect: Dialect, keys: &[String], declared: bool) -> Ve
             line: row.line,
             width: cells.len(),
             filled,
-            has_keys: !keys.is_empty() && keys.iter().all(|key| cells.iter().any(|c| same_word(c.text.trim(), key))),
+            has_keys: !keys.is_empty() && keys.iter().all(|key| cells.iter().any(|c| is_named(c.text, key))),
             spaced: cells.len() > 1 && cells[1..].iter().all(|cell| !cell.quoted && cell.text.starts_with(' ')),
             after_gap: row.line > last_line + 1,
         });

@@ -15,9 +15,11 @@ use super::{
     messages::Place,
     quoted,
     read::{Output, Skipped},
-    source::Source,
+    source::{Source, is_line_end},
     spelling::find_word,
 };
+
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 pub struct Table<'a> {
     source: Source<'a>,
@@ -85,6 +87,12 @@ impl<'a> Table<'a> {
         if let Some(last) = cells.last_mut().filter(|last| header.padded && !last.quoted) {
             last.text = last.text.strip_suffix(' ').unwrap_or(last.text);
         }
+        if let Some(word) = totals_word(&cells)
+            && is_at_end(&mut self.source)?
+        {
+            let word = quoted(word);
+            return Err(format!("the last row seems to hold totals; remove it, or put {word} in quotes if it is data"));
+        }
         header.check(&cells, self.dialect.separator)?;
         let fields = header.sorted.iter().map(|&column| {
             let field = match cells[column] {
@@ -96,6 +104,20 @@ impl<'a> Table<'a> {
         let event = Event { operation: Operation::Load.into(), ..Event::default() };
         out.push(Change { event, after: Record::new(fields.collect())?, ..Change::default() }).map(|()| true)
     }
+}
+
+/// The word that begins a row such as `Total,,1400`.
+fn totals_word<'a>(cells: &[Cell<'a>]) -> Option<&'a str> {
+    let first = cells.iter().find(|cell| !cell.is_blank()).filter(|cell| !cell.quoted)?.text.trim();
+    let is_total = TOTALS.iter().any(|word| word.eq_ignore_ascii_case(first.trim_end_matches(':')));
+    (is_total && cells.iter().any(Cell::is_blank)).then_some(first)
+}
+
+fn is_at_end(source: &mut Source) -> Result<bool, String> {
+    while source.peek()?.is_some_and(is_line_end) {
+        source.skip();
+    }
+    Ok(source.peek()?.is_none())
 }
 
 impl Header {
@@ -112,7 +134,8 @@ impl Header {
         }
         let mut key_columns = Vec::new();
         for key in keys {
-            let column = find_word("key column", key, &names)?;
+            let alike = || names.iter().position(|name| layout::is_named(name, key));
+            let column = find_word("key column", key, &names).or_else(|cause| alike().ok_or(cause))?;
             *key = names[column].into();
             key_columns.push(column);
         }
