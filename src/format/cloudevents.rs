@@ -4,7 +4,7 @@ mod read;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
-pub use self::read::read;
+pub use self::read::{is_json_type, read};
 use super::{
     tokens::{Numbers, ObjectWriter, write_quoted},
     write::{self, operation_word},

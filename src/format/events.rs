@@ -7,6 +7,7 @@ use encoding_rs::Encoding;
 use super::{
     csv::{self, Table},
     messages::{Messages, Place, looks_like_json},
+    quoted,
     read::{Format, Output, Overrides, Parser, Skips},
     source::{BYTE_ORDER_MARK, Source, is_line_end},
     utf8::decoded,
@@ -92,18 +93,24 @@ impl<'a> Layout<'a> {
         let text = decoded(input, reading.encoding).map_err(|error| format!("cannot read it: {error}"))?;
         let mut source = Source::new(text);
         while source.skip_word(BYTE_ORDER_MARK)? {}
+        let may_be_csv = reading.overrides.publisher.is_some() && reading.overrides.name.is_some();
         let is_csv = match reading.format {
             Format::Auto => {
                 let has_a_line = |start: &[u8]| start.trim_ascii_start().iter().any(|&byte| is_line_end(byte));
-                let may_be_csv = reading.overrides.publisher.is_some() && reading.overrides.name.is_some();
                 !looks_like_json(source.preview(has_a_line)?)
                     && !(may_be_csv && looks_like_json(source.preview(csv::shows_the_layout)?))
             }
             format => format == Format::Csv,
         };
-        if is_csv {
-            return Table::open(source, place, output).map(Self::Csv);
+        match reading.format {
+            format if !is_csv => Ok(Self::Json(Messages::new(source), Parser::new(format))),
+            _ if may_be_csv => Table::open(source, place, output).map(Self::Csv),
+            Format::Csv => Err("CSV does not say whose table it is; give --publisher and --name".into()),
+            _ => {
+                let start = String::from_utf8_lossy(source.preview(|_| true)?);
+                let line = quoted(start.trim_start().split(['\r', '\n']).next().unwrap_or_default());
+                Err(format!("expected a JSON object, found {line}; for CSV, give --publisher and --name"))
+            }
         }
-        Ok(Self::Json(Messages::new(source), Parser::new(reading.format)))
     }
 }

@@ -9,7 +9,7 @@ use base64::{
 };
 use changehub::proto::value::Kind;
 use jiff::{civil, fmt::temporal::Pieces};
-use prost_types::Timestamp;
+use prost_types::{Duration, Timestamp};
 use serde_json::value::RawValue;
 
 use super::{
@@ -85,6 +85,12 @@ impl<'a> Json<'a> {
         serde_json::from_str::<&RawValue>(text).map(|raw| Self(raw.get()))
     }
 
+    /// For a whole file or body, with a message for people.
+    pub fn of_document(bytes: &'a [u8]) -> Result<Self, String> {
+        let text = str::from_utf8(bytes).map_err(|_| "the JSON is not UTF-8; convert it")?;
+        Self::parse(text.trim_start_matches('\u{feff}')).map_err(|error| format!("bad JSON: {error}"))
+    }
+
     pub fn raw(self) -> &'a str {
         self.0
     }
@@ -151,6 +157,11 @@ impl<'a> Json<'a> {
             [GeneralPurpose::new(&STANDARD, ANY_PADDING), GeneralPurpose::new(&URL_SAFE, ANY_PADDING)];
         let text = self.text().map_err(|_| self.expected("base64 text"))?;
         ENGINES.iter().find_map(|engine| engine.decode(&*text).ok()).ok_or_else(|| self.expected("base64 text"))
+    }
+
+    pub fn duration(self) -> Result<Duration, String> {
+        let read = self.text().ok().and_then(|text| duration(&text));
+        read.ok_or_else(|| self.expected("a duration, such as \"90s\" or \"2h\""))
     }
 
     /// Seconds or milliseconds since 1970.
@@ -306,6 +317,11 @@ impl<'a> Object<'a> {
             _ => Ok(None),
         }
     }
+}
+
+/// Reads protobuf's `1.5s`, and `1h 30m`.
+pub fn duration(text: &str) -> Option<Duration> {
+    text.parse().ok().or_else(|| humantime::parse_duration(text).ok()?.try_into().ok())
 }
 
 /// Reads RFC 3339. It goes by way of civil time because jiff's own instants end before 9999-12-31, which is how many

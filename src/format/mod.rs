@@ -21,8 +21,10 @@ mod utf8;
 mod write;
 mod xml;
 
+pub use cloudevents::is_json_type;
 pub use encoder::Encoder;
-pub use events::{Events, Reading};
+pub use events::{Events, Fault, Reading};
+pub use json::{Json, Object, duration};
 pub use messages::Place;
 pub use read::{Format, Overrides, Skips};
 pub use spelling::{find_word, quoted};

@@ -13,7 +13,7 @@ use super::{
 
 type Setter<T> = fn(&mut T, Json) -> Result<(), String>;
 
-const EVENT: [(&str, Setter<Event>); 27] = [
+const EVENT: [(&str, Setter<Event>); 28] = [
     ("publisher", |event, json| json.label().map(|text| event.publisher = text)),
     ("name", |event, json| json.label().map(|text| event.name = text)),
     ("operation", |event, json| operation(json).map(|operation| event.set_operation(operation))),
@@ -31,7 +31,7 @@ const EVENT: [(&str, Setter<Event>); 27] = [
     ("content_type", |event, json| json.label().map(|text| event.content_type = text)),
     ("ordering_key", |event, json| json.label().map(|text| event.ordering_key = text)),
     ("priority", |event, json| json.integer().map(|number| event.priority = number)),
-    ("ttl", |event, json| duration(json).map(|ttl| event.ttl = Some(ttl))),
+    ("ttl", |event, json| json.duration().map(|ttl| event.ttl = Some(ttl))),
     // What a delivery adds, so that output can be piped back in.
     ("changed", |_, _| Ok(())),
     ("offset", |_, _| Ok(())),
@@ -40,6 +40,7 @@ const EVENT: [(&str, Setter<Event>); 27] = [
     ("accept_time", |_, _| Ok(())),
     ("journal", |_, _| Ok(())),
     ("requeues", |_, _| Ok(())),
+    ("lease", |_, _| Ok(())),
     // What a journal's entry adds to those.
     ("state", |_, _| Ok(())),
     ("failure", |_, _| Ok(())),
@@ -115,9 +116,4 @@ fn attributes(json: Json) -> Result<BTreeMap<String, String>, String> {
 pub fn time(json: Json) -> Result<prost_types::Timestamp, String> {
     let time = json.text().ok().and_then(|text| json::timestamp(&text));
     time.ok_or_else(|| json.expected("a time with its zone, such as \"2025-03-01T09:30:00Z\""))
-}
-
-fn duration(json: Json) -> Result<prost_types::Duration, String> {
-    let read = |text: &str| text.parse().ok().or_else(|| humantime::parse_duration(text).ok()?.try_into().ok());
-    json.text().ok().and_then(|text| read(&text)).ok_or_else(|| json.expected("a duration, such as \"90s\" or \"2h\""))
 }

@@ -93,7 +93,8 @@ fn secret(headers: &HeaderMap) -> Option<Vec<u8>> {
     let value = headers.get(header::AUTHORIZATION)?.to_str().unwrap_or_default();
     let (scheme, rest) = value.trim().split_once(' ').unwrap_or_default();
     Some(match scheme {
-        _ if scheme.eq_ignore_ascii_case("bearer") => rest.trim().into(),
+        // Debezium Server writes a colon behind it.
+        _ if scheme.trim_end_matches(':').eq_ignore_ascii_case("bearer") => rest.trim().into(),
         _ if scheme.eq_ignore_ascii_case("basic") => {
             let pair = BASE64_STANDARD.decode(rest.trim()).unwrap_or_default();
             pair.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default().into()

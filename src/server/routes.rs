@@ -70,10 +70,7 @@ pub fn is_grpc<B>(request: &Request<B>) -> bool {
 pub fn refusal<B>(request: &Request<B>, status: Status, code: StatusCode) -> Response {
     match is_grpc(request) {
         true => status.into_http(),
-        false => {
-            (code, [(CONTENT_TYPE, "application/json")], serde_json::json!({"message": status.message()}).to_string())
-                .into_response()
-        }
+        false => http::Error::new(code, status).into_response(),
     }
 }
 

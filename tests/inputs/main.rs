@@ -7,5 +7,6 @@ mod support;
 mod changes;
 mod common;
 mod files;
+mod http;
 mod resume;
 mod tables;

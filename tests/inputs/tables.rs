@@ -50,6 +50,7 @@ fn a_table_reads_the_same_however_it_was_saved() {
 async fn a_table_that_could_be_misread_is_refused() {
     let hub = hub_that_keeps_all();
     publish(&hub, "id,name\n1,a\n", &[]).fails(1, &["for CSV, give --publisher and --name"]);
+    publish(&hub, "id,name\n1,a\n", &["--format", "csv"]).fails(1, &["whose table it is"]);
     for (content, words) in [
         ("id,name\n1,\"open\n2,b\n", &["line 2", "never closed"][..]),
         ("id,name\n1,\"open\n2,\"b\"\n", &["line 2", "closing quote"]),

@@ -43,11 +43,6 @@ struct Header {
 impl<'a> Table<'a> {
     /// Reads up to and including the header.
     pub fn open(mut source: Source<'a>, place: &mut Place, out: &mut Output) -> Result<Self, String> {
-        if out.overrides.publisher.is_none() || out.overrides.name.is_none() {
-            let start = String::from_utf8_lossy(source.preview(|start| !start.is_empty())?);
-            let line = quoted(start.trim_start().split(['\r', '\n']).next().unwrap_or_default());
-            return Err(format!("expected a JSON object, found {line}; for CSV, give --publisher and --name"));
-        }
         let start = source.preview(shows_the_layout)?;
         let declared = layout::declared_separator(start).is_some();
         let layout = layout::find(start, &out.overrides.key_fields);

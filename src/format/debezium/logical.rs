@@ -118,8 +118,10 @@ fn decimal(json: Json, scale: impl FnOnce() -> Result<i32, String>) -> Result<Ki
     if bytes.len() > DECIMAL_BYTES || !(-DECIMAL_SCALE..=DECIMAL_SCALE).contains(&scale) {
         return Err(format!("a decimal may have {DECIMAL_BYTES} bytes and a scale of {DECIMAL_SCALE} at most"));
     }
-    let number = BigDecimal::new(BigInt::from_signed_bytes_be(&bytes), scale.into());
-    Ok(Kind::DecimalValue(number.with_scale(scale.max(0).into()).to_plain_string()))
+    let digits = BigDecimal::new(BigInt::from_signed_bytes_be(&bytes), scale.max(0).into()).to_plain_string();
+    // Multiplying by a large power of ten would be slow.
+    let zeros = if digits == "0" { 0 } else { scale.min(0).unsigned_abs() };
+    Ok(Kind::DecimalValue(digits + &"0".repeat(zeros as usize)))
 }
 
 pub fn since_epoch(count: i64, unit: i64) -> Timestamp {

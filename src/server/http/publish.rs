@@ -1,0 +1,183 @@
+//! `POST /v1/events`
+
+use axum::{
+    extract::Request,
+    http::{HeaderMap, Uri, header},
+};
+use bytes::Bytes;
+use clap::ValueEnum;
+use serde_json::json;
+use tonic::{Code, Status};
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+
+use super::{Answer, Error, body, cloudevent, json_line, options::Options, workers};
+use crate::{
+    format::{Events, Fault, Format, Overrides, Place, Reading, Skips, find_encoding, quoted},
+    hub::Publication,
+    limits::{MIB, REQUEST_BYTES, REQUEST_EVENTS},
+    server::{Call, connections::Buffer},
+};
+
+const KEY_HEADER: &str = "idempotency-key";
+const KEY_BYTES: usize = 256;
+/// Parts of the content types that are surely none of the formats.
+const NOT_READ: [&str; 4] = ["multipart/", "avro", "protobuf", "xml"];
+/// How a remedy that names a flag of `publish` reads here.
+const REMEDIES: [(&str, &str); 4] = [
+    ("give --publisher and --name", "add ?publisher=P&name=N to the URL"),
+    ("give --publisher", "add ?publisher=P to the URL"),
+    ("give --name", "add ?name=N to the URL"),
+    ("as in --encoding windows-1252", "as in ?encoding=windows-1252"),
+];
+
+/// What a request says besides its body.
+struct Head {
+    headers: HeaderMap,
+    /// Empty for the one that curl sends unasked.
+    content_type: String,
+    is_binary_cloudevent: bool,
+    reading: Reading,
+}
+
+struct Parsed {
+    publication: Publication,
+    places: Vec<Place>,
+    skipped: Skips,
+    bytes: usize,
+}
+
+pub async fn publish(request: Request) -> Answer {
+    let call = Call::of(request.extensions())?;
+    call.grant.may_publish()?;
+    let (parts, body) = request.into_parts();
+    let head = Head::read(&parts.uri, parts.headers)?;
+
+    let mut held = call.hub.quota.arriving.share();
+    let hold = |more, all| {
+        call.charge.grow(Buffer::Request, all);
+        held.add(more)
+    };
+    let body = body::read(body, REQUEST_BYTES, hold).await?;
+    let size = if body::is_packed(&body) { REQUEST_BYTES } else { body.len() };
+    let Parsed { publication, places, skipped, bytes } = workers::run(size, move || head.parse(body)).await?;
+    call.charge.grow(Buffer::Request, bytes);
+    // The hub counts the events from here on.
+    drop(held);
+
+    let response = call.publish(publication).await.map_err(|status| blame(status, &places))?;
+    Ok(json_line(&json!({
+        "accepted": places.len(),
+        "routed": response.routed,
+        "unwanted": response.unwanted,
+        "duplicates": response.duplicates,
+        "skipped": skipped.values().sum::<u64>(),
+        "last_sequence": response.last_sequence,
+    })))
+}
+
+/// Names a refused event by its place in the body.
+fn blame(status: Status, places: &[Place]) -> Error {
+    let index = status.metadata().get("changehub-event-index").and_then(|index| index.to_str().ok()?.parse().ok());
+    let Some((index, &place)) = index.and_then(|index: usize| Some((index, places.get(index)?))) else {
+        return status.into();
+    };
+    let cause = status.message().strip_prefix(&format!("event {index}: ")).unwrap_or(status.message());
+    Error::at(place, status.code(), cause)
+}
+
+fn refuse(Fault { place, invalid }: Fault) -> Error {
+    let cause = REMEDIES.iter().fold(invalid.cause, |cause, (flag, parameter)| cause.replace(flag, parameter));
+    Error::at(place, if invalid.too_large { Code::ResourceExhausted } else { Code::InvalidArgument }, &cause)
+}
+
+fn find_format(name: &str) -> Result<Format, String> {
+    Format::from_str(name, true).map_err(|_| {
+        let names = Format::value_variants().iter().filter_map(Format::to_possible_value);
+        let names: Vec<_> = names.map(|value| value.get_name().to_owned()).collect();
+        format!("unknown format {}; use one of {}", quoted(name), names.join(", "))
+    })
+}
+
+impl Head {
+    fn read(uri: &Uri, headers: HeaderMap) -> Result<Self, Error> {
+        let options = Options::of(uri, ["format", "encoding", "publisher", "name", "key"])?;
+        body::check_coding(&headers)?;
+        if headers.get(KEY_HEADER).is_some_and(|key| !(1..=KEY_BYTES).contains(&key.len())) {
+            return Err(Error::invalid(format!("Idempotency-Key must have 1 to {KEY_BYTES} bytes; use a UUID")));
+        }
+        let content_type = headers.get(header::CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let content_type = content_type.filter(|kind| kind != "application/x-www-form-urlencoded");
+        let content_type = content_type.unwrap_or_default().into_owned();
+
+        let key_fields = options.read("key", |key| Ok(key.split(',').map(|name| name.trim().into()).collect()))?;
+        let (publisher, name) = (options.text("publisher")?, options.text("name")?);
+        let overrides = Overrides { publisher, name, key_fields: key_fields.unwrap_or_default() };
+        let (format, encoding) = (options.read("format", find_format)?, options.read("encoding", find_encoding)?);
+        let is_binary_cloudevent = cloudevent::is_binary(&headers, &content_type);
+        let reading = match is_binary_cloudevent {
+            true => Reading { format: Format::Cloudevents, encoding: None, overrides },
+            false => {
+                with_content_type(Reading { format: format.unwrap_or_default(), encoding, overrides }, &content_type)?
+            }
+        };
+        Ok(Self { headers, content_type, is_binary_cloudevent, reading })
+    }
+
+    /// Blocks its thread.
+    fn parse(self, mut body: Bytes) -> Result<Parsed, Error> {
+        // A CloudEvent's data may itself be a packed file.
+        let coding = self.headers.get(header::CONTENT_ENCODING);
+        if !self.is_binary_cloudevent || coding.is_some_and(|coding| coding != "identity") {
+            body = body::unpack(body, REQUEST_BYTES)?;
+        }
+        if self.is_binary_cloudevent {
+            body = cloudevent::structured(&self.headers, &self.content_type, &body)?.into();
+        }
+        let (mut bytes, mut ranges, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        let mut events = Events::open(&body[..], &self.reading).map_err(refuse)?;
+        while let Some((place, event)) = events.next().map_err(refuse)? {
+            if bytes.len() + event.len() > REQUEST_BYTES || places.len() == REQUEST_EVENTS {
+                return Err(Error::too_large(format!(
+                    "the request is over the limit of {REQUEST_EVENTS} events or {} MiB of them; send fewer in each",
+                    REQUEST_BYTES / MIB
+                )));
+            }
+            ranges.push(bytes.len()..bytes.len() + event.len());
+            places.push(place);
+            bytes.extend_from_slice(event);
+        }
+        let skipped = events.into_skipped();
+        if places.is_empty() && skipped.is_empty() && !body.trim_ascii_start().starts_with(b"[") {
+            return Err(Error::invalid("the body has no events; with curl, send a file by --data-binary @FILE"));
+        }
+
+        let mut publication = Publication::default();
+        if let Some(key) = self.headers.get(KEY_HEADER) {
+            // With the events in it, a key that is used again for others cannot make the hub drop them.
+            let digest = xxh3_128_with_seed(&bytes, places.len() as u64);
+            publication.producer_id = format!("http {:032x} {digest:032x}", xxh3_128(key.as_bytes()));
+            publication.producer_sequence = 1;
+        }
+        let bytes = Bytes::from(bytes);
+        publication.events = ranges.into_iter().map(|range| bytes.slice(range)).collect();
+        let bytes = bytes.len() + size_of_val(&places[..]) + size_of_val(&publication.events[..]);
+        Ok(Parsed { publication, places, skipped, bytes })
+    }
+}
+
+/// Takes from the content type what the query left open.
+fn with_content_type(mut reading: Reading, content_type: &str) -> Result<Reading, Error> {
+    let lower = content_type.to_ascii_lowercase();
+    let mut parts = lower.split(';').map(str::trim);
+    let kind = parts.next().unwrap_or_default();
+    if NOT_READ.iter().any(|part| kind.contains(part)) {
+        return Err(Error::unsupported(format!("{} is not read; send JSON or CSV as the whole body", quoted(kind))));
+    }
+    if reading.format == Format::Auto && matches!(kind, "text/csv" | "text/tab-separated-values") {
+        reading.format = Format::Csv;
+    }
+    if let Some(charset) = parts.find_map(|part| part.strip_prefix("charset=")).filter(|_| reading.encoding.is_none()) {
+        reading.encoding = Some(find_encoding(charset.trim_matches('"')).map_err(Error::unsupported)?);
+    }
+    Ok(reading)
+}
