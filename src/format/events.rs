@@ -97,8 +97,8 @@ impl<'a> Layout<'a> {
         let is_csv = match reading.format {
             Format::Auto => {
                 let has_a_line = |start: &[u8]| start.trim_ascii_start().iter().any(|&byte| is_line_end(byte));
-                !looks_like_json(source.preview(has_a_line)?)
-                    && !(may_be_csv && looks_like_json(source.preview(csv::shows_the_layout)?))
+                !(looks_like_json(source.preview(has_a_line)?)
+                    || may_be_csv && looks_like_json(source.preview(csv::shows_the_layout)?))
             }
             format => format == Format::Csv,
         };
