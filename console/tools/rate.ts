@@ -5,7 +5,7 @@ import { parseArgs } from "node:util";
 import { startBrowser, startHub } from "../test/hub";
 import { bench, createSubscribers, median, publishTo } from "./common";
 
-const CALLS = 300;
+const CALLS = 200;
 const TICK_MILLIS = 10;
 
 const { values } = parseArgs({
