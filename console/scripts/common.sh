@@ -15,12 +15,12 @@ install_tools() {
     fi
 }
 
-# Sets CHANGEHUB_BIN to a full path. Without one, it builds the hub with the given flags of `cargo build`.
+# Sets CHANGEHUB_BIN to a full path. Without one, it builds the hub with the given profile: dev or release.
 find_hub() {
     if [ -z "${CHANGEHUB_BIN:-}" ]; then
-        (cd "$package/.." && cargo build --locked --bin changehub "$@")
-        case $* in *--release*) profile=release ;; *) profile=debug ;; esac
-        CHANGEHUB_BIN=$(cd "$package/.." && realpath "${CARGO_TARGET_DIR:-target}/$profile/changehub")
+        (cd "$package/.." && cargo build --locked --bin changehub --profile "$1")
+        case $1 in dev) folder=debug ;; *) folder=$1 ;; esac
+        CHANGEHUB_BIN=$(cd "$package/.." && realpath "${CARGO_TARGET_DIR:-target}/$folder/changehub")
     fi
     CHANGEHUB_BIN=$(realpath "$CHANGEHUB_BIN")
     export CHANGEHUB_BIN
