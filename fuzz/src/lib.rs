@@ -1,6 +1,7 @@
 //! What each fuzz target checks. The hub's parsers are private to its program, so their sources are included here.
 #![allow(dead_code, unused_imports, unfulfilled_lint_expectations, reason = "the targets use a part of the sources")]
 
+mod capture;
 #[path = "../../src/event/mod.rs"]
 mod event;
 #[path = "../../src/event/tests/mod.rs"]
@@ -20,7 +21,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use changehub::proto::Subscription;
 
-pub use self::store::log;
+pub use self::{capture::pgoutput, store::log};
 use self::{
     event::Delivery,
     format::{Encoder, Events, Format, Overrides, Reading},
