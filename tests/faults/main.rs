@@ -5,6 +5,7 @@
 mod support;
 
 mod clock;
+mod power;
 mod released;
 mod served;
 mod soak;
