@@ -148,3 +148,40 @@ impl Window {
         Some(chunk)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::{
+        backfill::chunk::{Row, Snapshot},
+        encode::{Source, Type},
+    };
+
+    #[test]
+    fn a_chunk_takes_what_its_snapshot_missed_or_is_read_again() {
+        let columns = ["id", "a", "b", "c"].map(|name| (name.into(), Type::Text));
+        let layout = Layout::new(Source("p", "d"), "s", "t", columns.into(), vec![0]);
+        // Each transaction sets one column to "new". The table's oid is 1.
+        let set = |window: &mut Window, xid, column: usize| {
+            let mut after = vec![Cell::Text(b"old"), Cell::Unknown, Cell::Unknown, Cell::Unknown];
+            after[column] = Cell::Text(b"new");
+            let change = Change { table: 1, before: Vec::new(), before_is_whole: false, after, kind: Kind::Update };
+            window.observe(xid, 1, &layout, Some(&change));
+        };
+        let load = |snapshot: &str| {
+            let mut window = Window::default();
+            set(&mut window, 10, 1);
+            window.open(1);
+            set(&mut window, 11, 2);
+            let row = Row { values: Some(vec![Some(b"old".to_vec()); 4]), origin: Vec::new(), writer: 0 };
+            window.fill(Chunk::new(1, layout.clone(), Snapshot::parse(snapshot).unwrap(), vec![row], None));
+            set(&mut window, 12, 3);
+            let values = window.close()?.rows.remove(0).values.unwrap();
+            Some(values.into_iter().map(|value| value.unwrap() == b"new").collect::<Vec<_>>())
+        };
+        assert_eq!(load("13:13:").unwrap(), [false; 4]);
+        assert_eq!(load("11:13:11").unwrap(), [false, false, true, false]);
+        assert_eq!(load("11:11:").unwrap(), [false, false, true, true]);
+        assert_eq!(load("10:13:10"), None);
+    }
+}
