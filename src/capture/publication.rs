@@ -3,7 +3,10 @@
 //! PostgreSQL fails an UPDATE or DELETE on a table without a replica identity if a publication asks for those. So one
 //! publication has the inserts and truncates of all tables, and another the updates and deletes of those that allow it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use tokio_postgres::{Client, types::Type};
@@ -104,15 +107,57 @@ pub async fn members(client: &Client, name: &str) -> Result<Vec<Table>> {
     Ok(all_tables(client).await?.into_iter().filter(|table| members.contains(&table.oid)).collect())
 }
 
+/// One transaction.
+#[derive(Default)]
+struct Step {
+    statements: Vec<String>,
+    /// A table that has had changes which the stream lacks.
+    loads: Option<(u32, String)>,
+    is_new: bool,
+    news: Vec<String>,
+}
+
+impl Step {
+    async fn apply(&self, capture: &Capture, client: &Client) -> Result<()> {
+        let statements = self.statements.join("; ");
+        let work = async {
+            client.batch_execute(&format!("BEGIN; SET LOCAL lock_timeout = '2s'; {statements}")).await?;
+            if let Some((oid, table)) = &self.loads {
+                // What an open transaction has written so far would be in neither the stream nor the loads.
+                // The wait is shorter than `deadlock_timeout`, so that a deadlock never ends a user's transaction.
+                client.batch_execute("SET LOCAL statement_timeout = '500ms'").await?;
+                client.batch_execute(&format!("LOCK TABLE {table} IN SHARE MODE")).await?;
+                let rows = client.query_typed(NOT_EMPTY, &[(&vec![*oid], Type::OID_ARRAY)]).await?;
+                backfill::ask_for_tables(client, &capture.slot, rows.iter().map(|row| row.get(0)).collect()).await?;
+            }
+            Ok(client.batch_execute("COMMIT").await?)
+        };
+        let loads = self.loads.as_ref().map(|(_, table)| table);
+        work.await.map_err(|fault: Fault| match fault.code.as_str() {
+            "55P03" | "57014" => Fault::passing(format!("another session holds a lock that this needs: {statements}")),
+            _ if fault.lacks_right() => fault.with_remedy(format!(
+                "{} needs CREATE on the database and must own the tables, so pick others with --tables, \
+                 or have their owner run: {statements};{}",
+                identifier(&capture.address.user),
+                loads
+                    .map(|table| format!(" then send its rows with `changehub backfill --tables '{table}'`"))
+                    .unwrap_or_default()
+            )),
+            _ => fault,
+        })?;
+        loads.into_iter().for_each(|table| capture.note(format!("now capturing {table}")));
+        self.news.iter().for_each(|line| capture.note(line));
+        Ok(())
+    }
+}
+
 /// What it takes for the publications to match the tables.
 pub struct Plan {
     /// The event names of the captured tables.
     pub captured: Vec<String>,
     /// The tables and partitions whose updates and deletes cannot be had, ready for SQL.
     without_identity: Vec<String>,
-    statements: Vec<String>,
-    /// The tables that have had changes which the stream lacks.
-    joining: Vec<(u32, String)>,
+    steps: Vec<Step>,
     pub lacks_publication: bool,
 }
 
@@ -144,7 +189,8 @@ impl Plan {
 
         let version = client.query_typed_one("SELECT current_setting('server_version_num')::int", &[]).await?;
         let generated = if version.get::<_, i32>(0) >= 180_000 { ", publish_generated_columns = stored" } else { "" };
-        let (mut statements, mut joining, mut lacks_publication) = (Vec::new(), Vec::new(), false);
+        // By the root table's oid, after those for the publications themselves.
+        let (mut steps, mut lacks_publication) = (BTreeMap::<u32, Step>::new(), false);
         let publications = [
             (capture.slot.inserts(), "insert, truncate", &captured),
             (capture.slot.updates(), "update, delete", &updatable),
@@ -152,6 +198,7 @@ impl Plan {
         for (index, (name, actions, wanted)) in publications.into_iter().enumerate() {
             let options = format!("(publish = '{actions}', publish_via_partition_root = true{generated})");
             let found = find(client, &name).await?;
+            let statements = &mut steps.entry(0).or_default().statements;
             match &found {
                 None => statements.push(format!("CREATE PUBLICATION {name} WITH {options}")),
                 Some(found) if found.actions == actions && found.has_our_options => {}
@@ -159,57 +206,54 @@ impl Plan {
             }
             lacks_publication |= found.is_none();
             let (has, wants) = (found.map(|found| found.tables).unwrap_or_default(), oids(wanted));
-            let extra: Vec<_> = all.iter().filter(|one| has.contains(&one.oid) && !wants.contains(&one.oid)).collect();
-            let missing: Vec<_> = wanted.iter().copied().filter(|table| !has.contains(&table.oid)).collect();
-            for (verb, tables) in [("DROP", &extra), ("ADD", &missing)].into_iter().filter(|(_, all)| !all.is_empty()) {
-                let list: Vec<_> = tables.iter().map(|table| format!("ONLY {}", table.sql())).collect();
-                statements.push(format!("ALTER PUBLICATION {name} {verb} TABLE {}", list.join(", ")));
+            for table in all.iter().filter(|table| has.contains(&table.oid) != wants.contains(&table.oid)) {
+                let root = table.root.unwrap_or(table.oid);
+                let (step, sql, joins) = (steps.entry(root).or_default(), table.sql(), wants.contains(&table.oid));
+                let verb = if joins { "ADD" } else { "DROP" };
+                step.statements.push(format!("ALTER PUBLICATION {name} {verb} TABLE ONLY {sql}"));
+                match (joins, index == 0) {
+                    (false, true) => {
+                        step.news.push(format!("warning: {sql} is not picked any more, so it is not captured"))
+                    }
+                    (false, false) => {}
+                    (true, true) => (step.loads, step.is_new) = (Some((table.oid, sql)), true),
+                    (true, false) if step.is_new => {}
+                    (true, false) if table.has_key && table.root.is_none() => step.loads = Some((table.oid, sql)),
+                    // Loads would double the rows of a table without a key, and cannot be had for one partition.
+                    (true, false) => {
+                        step.news.push(format!("warning: updates and deletes of {sql} are captured only from now on"))
+                    }
+                }
             }
-            // Without a key, loads could not make up for the updates that were missed, and would double the rest.
-            let needs_loads = |table: &&Table| index == 0 || (table.has_key && table.root.is_none());
-            joining.extend(missing.into_iter().filter(needs_loads).map(|table| (table.oid, table.sql())));
         }
-        joining.sort();
-        joining.dedup();
         let captured = captured.into_iter().map(Table::event_name).collect();
-        Ok(Self { captured, without_identity, statements, joining, lacks_publication })
+        let steps = steps.into_values().filter(|step| !step.statements.is_empty()).collect();
+        Ok(Self { captured, without_identity, steps, lacks_publication })
     }
 
-    /// `is_streaming` says that the slot is there, so that the tables which join get loads for what it lacks.
-    pub async fn apply(&self, capture: &Capture, is_streaming: bool) -> Result<()> {
-        if self.statements.is_empty() {
-            return Ok(());
+    /// Before there is a slot: all or nothing.
+    pub async fn apply_at_once(&self, capture: &Capture) -> Result<()> {
+        let statements: Vec<_> = self.steps.iter().flat_map(|step| &step.statements).cloned().collect();
+        let all = Step { statements, ..Step::default() };
+        if all.statements.is_empty() { Ok(()) } else { all.apply(capture, &connect(&capture.address).await?).await }
+    }
+
+    /// Once there is one: table by table, so that none holds up another. Returns how many could not join.
+    pub async fn apply_each(&self, capture: &Capture) -> Result<usize> {
+        if self.steps.is_empty() {
+            return Ok(0);
         }
-        let (client, statements) = (connect(&capture.address).await?, self.statements.join("; "));
-        let joining = if is_streaming { &self.joining[..] } else { &[] };
-        let names = joining.iter().map(|(_, name)| name.as_str()).collect::<Vec<_>>().join(", ");
-        let work = async {
-            client.batch_execute(&format!("BEGIN; SET LOCAL lock_timeout = '2s'; {statements}")).await?;
-            if !joining.is_empty() {
-                // What an open transaction has written so far would be in neither the stream nor the loads.
-                // The wait is shorter than `deadlock_timeout`, so that a deadlock never ends a user's transaction.
-                let lock = format!("LOCK TABLE {names} IN SHARE MODE");
-                client.batch_execute("SET LOCAL statement_timeout = '500ms'").await?;
-                client.batch_execute(&lock).await?;
-                let oids: Vec<_> = joining.iter().map(|(oid, _)| *oid).collect();
-                let rows = client.query_typed(NOT_EMPTY, &[(&oids, Type::OID_ARRAY)]).await?;
-                backfill::ask_for_tables(&client, &capture.slot, rows.iter().map(|row| row.get(0)).collect()).await?;
+        let (client, mut left_out) = (connect(&capture.address).await?, 0);
+        for step in &self.steps {
+            if let Err(fault) = step.apply(capture, &client).await {
+                client.batch_execute("ROLLBACK").await?;
+                let what =
+                    if step.is_new { "a table is not captured yet" } else { "cannot follow a table's change yet" };
+                capture.warn_once(format!("{what}: {fault}"));
+                left_out += usize::from(step.is_new);
             }
-            Ok(client.batch_execute("COMMIT").await?)
-        };
-        work.await.map_err(|fault: Fault| match fault.code.as_str() {
-            "55P03" | "57014" => Fault::passing(format!("another session holds a lock that this needs: {statements}")),
-            _ if fault.lacks_right() => fault.with_remedy(format!(
-                "{} needs CREATE on the database and must own the tables, so pick others with --tables, \
-                 or have their owner run: {statements};",
-                identifier(&capture.address.user)
-            )),
-            _ => fault,
-        })?;
-        if !joining.is_empty() {
-            capture.note(format!("now capturing {names}"));
         }
-        Ok(())
+        Ok(left_out)
     }
 
     pub fn warn(&self, capture: &Capture) {
@@ -236,7 +280,7 @@ pub async fn follow(capture: &Capture, client: &Client) -> Result<()> {
             return Err(Fault::passing("a publication of this capture was dropped"));
         }
         plan.warn(capture);
-        if let Err(fault) = plan.apply(capture, true).await {
+        if let Err(fault) = plan.apply_each(capture).await {
             capture.warn_once(format!("cannot follow a change of the tables yet: {fault}"));
         }
     }

@@ -25,6 +25,10 @@ const SLOT: &str = "
     SELECT coalesce(plugin = 'pgoutput' AND database = current_database(), false), active_pid, confirmed_flush_lsn::text,
         coalesce(wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, false)
     FROM pg_replication_slots s WHERE slot_name = $1";
+/// Only the wait for a standby keeps a commit from being seen for more than a moment.
+const RUNNING: &str = "
+    SELECT transactionid::text::int8 FROM pg_locks
+    WHERE locktype = 'transactionid' AND granted AND current_setting('synchronous_standby_names') <> ''";
 const SLOW_SLOT: Duration = Duration::from_secs(2);
 
 pub struct SlotState {
@@ -90,6 +94,8 @@ pub struct Started {
     pub feedback: Feedback,
     pub cursor: Cursor,
     pub place: Place,
+    /// The transactions that an earlier session may have published, although no snapshot sees them yet.
+    pub running: Vec<u32>,
     pub tables: usize,
 }
 
@@ -137,12 +143,10 @@ pub async fn start(capture: &Capture, is_first: bool) -> Result<Started> {
         replication.query(&format!("DROP_REPLICATION_SLOT \"{}\"", slot.name())).await?;
     }
 
-    match plan.apply(capture, state.is_some()).await {
-        Err(fault) if state.is_some() && (fault.passes || !is_first) => {
-            capture.warn_once(format!("cannot follow a change of the tables yet: {fault}"));
-        }
-        applied => applied?,
-    }
+    let left_out = match state {
+        Some(_) => plan.apply_each(capture).await?,
+        None => plan.apply_at_once(capture).await.map(|()| 0)?,
+    };
     if place.lsn == 0 {
         // Claims the slot first, so that a crash does not leave one that seems to be another hub's.
         cursor.store(hub, place.position()).await?;
@@ -158,7 +162,8 @@ pub async fn start(capture: &Capture, is_first: bool) -> Result<Started> {
         return Err(Fault::passing(format!("the slot {} was moved while the capture started", slot.name())));
     }
     plan.warn(capture);
-    Ok(Started { client, changes, feedback, cursor, place, tables: plan.captured.len() })
+    let running = client.query_typed(RUNNING, &[]).await?.iter().map(|row| row.get::<_, i64>(0) as u32).collect();
+    Ok(Started { client, changes, feedback, cursor, place, running, tables: plan.captured.len() - left_out })
 }
 
 /// Returns whether there is room for another slot.

@@ -36,9 +36,9 @@ const GATHER: Duration = Duration::from_millis(1);
 
 /// Ends only with a fault.
 pub async fn run(capture: &Capture, started: Started) -> Result<()> {
-    let Started { client, changes, feedback, cursor, place, .. } = started;
+    let Started { client, changes, feedback, cursor, place, running, .. } = started;
     let (outbox, sending) = Outbox::new(capture, cursor, place.lsn);
-    let (backfill, reading) = Backfill::new(capture);
+    let (backfill, reading) = Backfill::new(capture, running);
     let confirming = confirm(feedback, outbox.answered.clone());
     let pump = Pump {
         capture,

@@ -85,6 +85,11 @@ async fn a_load_waits_for_a_change_that_is_streamed_but_not_yet_visible() {
     let backfill = shop.spawn("backfill", &["--tables", "t"]);
     until_said(&capture, "the backfill has begun").await;
     tokio::time::sleep(QUIET).await;
+    // The next one never has the update in its stream.
+    drop(capture);
+    let capture = shop.capture(&[]).await;
+    until_said(&capture, "the backfill has begun").await;
+    tokio::time::sleep(QUIET).await;
     assert_eq!(shop.db.sql("SELECT n FROM t").await, ["1"]);
     shop.db.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'").await;
     backfill.wait().ok();
@@ -165,7 +170,7 @@ async fn changes_flow_while_a_backfill_waits_and_it_can_be_ended() {
 
     eventually("the second has begun", async || capture.stderr().matches("has begun").count() == 2).await;
     shop.hub.cli(&["subscribers", "delete", "brief", "--force"]).ok();
-    drop(locker);
+    locker.batch_execute("COMMIT").await.unwrap();
     second.wait().fails(1, &["the backfill stopped", "brief"]);
     shop.db.sql("DELETE FROM t").await;
     assert_eq!(shop.shown().await, ["delete t[id] {id=1} {}"]);

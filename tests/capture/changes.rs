@@ -156,6 +156,27 @@ async fn no_update_fails_for_want_of_a_key_and_new_tables_join() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL; see scripts/servers"]
+async fn a_table_that_cannot_join_holds_up_no_other() {
+    let shop =
+        Shop::with("CREATE TABLE busy (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u ()")
+            .await;
+    drop(shop.capture(&["--tables", "fence,t,u"]).await);
+    let writer = shop.db.connect_to("shop").await;
+    writer.batch_execute("BEGIN; INSERT INTO busy VALUES (1)").await.unwrap();
+    shop.db.sql("ALTER TABLE t DROP CONSTRAINT t_pkey").await;
+    shop.until_slots_are_free().await;
+    let mut capture = shop.spawn("capture", &["--tables", "fence,t,busy"]);
+    assert!(capture.line().unwrap().starts_with("capturing 2 tables"));
+    until_said(&capture, "a table is not captured yet").await;
+    until_said(&capture, r#""u" is not picked any more"#).await;
+    shop.db.sql("UPDATE t SET id = 1").await;
+    writer.batch_execute("COMMIT").await.unwrap();
+    until_said(&capture, "the backfill is done").await;
+    assert_eq!(shop.shown().await, ["load busy[id] {} {id=1}"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; see scripts/servers"]
 async fn names_stay_text() {
     let table = r#""My.Schema"."a""; DROP TABLE fence; --'\""#;
     let shop = Shop::with(&format!(

@@ -1,6 +1,6 @@
 //! No change is missing or doubled, whichever of the three is killed.
 
-use std::{process::Command, time::Duration};
+use std::time::Duration;
 
 use crate::{replica::Replica, shop::*, support::*};
 
@@ -96,16 +96,13 @@ async fn a_transaction_goes_on_from_its_middle() {
 async fn a_huge_transaction_takes_little_memory() {
     const ROWS: u64 = 150_000;
     let shop = Shop::with("CREATE TABLE t (body text)").await;
-    let mut shell = Command::new("/bin/sh");
-    shell.env_clear().args(["-c", "echo $$; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_changehub")]);
-    shell.args(["capture", &shop.db.url(), "--server", shop.hub.address()]);
-    let mut capture = Process::spawn(shell);
-    let status = format!("/proc/{}/status", capture.line().unwrap());
+    let capture = shop.capture(&[]).await;
+    let status = format!("/proc/{}/status", capture.pid());
     let peak_megabytes = || {
         let status = std::fs::read_to_string(&status).unwrap();
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1000
     };
-    let (_capture, at_rest) = (ready(capture), peak_megabytes());
+    let at_rest = peak_megabytes();
     shop.db.sql(&format!("INSERT INTO t SELECT repeat('x', 900) FROM generate_series(1, {ROWS})")).await;
     let mut depth = 0;
     while depth < ROWS {

@@ -10,6 +10,9 @@ use crate::capture::{
 /// How much the changes to a chunk may add to it before it is read again.
 const MOST_GROWTH: usize = 8 << 20;
 
+/// An id that is further ahead of a snapshot is an old one, from before the ids wrapped.
+const MOST_AHEAD: u32 = 1 << 26;
+
 /// Which transactions a query saw. The log has only the lower 32 bits of their ids.
 #[derive(Default)]
 pub struct Snapshot {
@@ -30,7 +33,7 @@ impl Snapshot {
     }
 
     pub fn sees(&self, xid: u32) -> bool {
-        (xid.wrapping_sub(self.end) as i32) < 0 && !self.running.contains(&xid)
+        xid.wrapping_sub(self.end) > MOST_AHEAD && !self.running.contains(&xid)
     }
 }
 

@@ -66,9 +66,9 @@ pub struct Backfill<'a> {
 
 impl<'a> Backfill<'a> {
     /// The future does the reading, and ends only with a fault.
-    pub fn new(capture: &'a Capture) -> (Self, impl Future<Output = Result<()>>) {
+    pub fn new(capture: &'a Capture, running: Vec<u32>) -> (Self, impl Future<Output = Result<()>>) {
         let ((tasks, to_do), (done, reports)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (window, told) = (Window::default(), Instant::now());
+        let (window, told) = (Window::new(running), Instant::now());
         let this = Self { capture, tasks, reports, number: 0, tables: None, window, wanted_before: None, told };
         (this, Reader::new(capture).run(to_do, done))
     }
@@ -131,7 +131,10 @@ impl<'a> Backfill<'a> {
                 if number == self.number {
                     match self.window.close() {
                         Some(chunk) => self.publish(chunk, begin, stream).await,
-                        None => self.read_on(stream).await,
+                        None => {
+                            self.give(Task::Pause);
+                            self.read_on(stream).await;
+                        }
                     }
                 }
             }
@@ -206,7 +209,7 @@ impl<'a> Backfill<'a> {
             if subscriber.is_empty() { nobody_wants_loads(publisher) } else { wants_no_loads(subscriber, publisher) };
         let failure = failure.or(was_unwanted.then_some(unwanted.message));
         place.end_job(failure.clone());
-        self.window.end_job();
+        self.window.end_job(!place.pending.is_empty());
         self.begin(place);
         outbox.send(place).await;
         outbox.answers().await;

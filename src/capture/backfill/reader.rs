@@ -48,6 +48,8 @@ pub enum Task {
         table: u32,
         after: Vec<String>,
     },
+    /// The last chunk was of no use, and the next would be no better at once.
+    Pause,
     /// There is no job, so the connection can go.
     Rest,
 }
@@ -110,6 +112,7 @@ impl<'a> Reader<'a> {
         };
         match task {
             Task::Rest => {}
+            Task::Pause => tokio::time::sleep(RETRY_AFTER).await,
             Task::Plan(job) => report(self.plan(&client, &job).await?),
             Task::Read { table, after } => {
                 let chunk = self.read(&client, table, &after).await?;

@@ -58,6 +58,8 @@ enum State {
 #[derive(Default)]
 pub struct Window {
     recent: VecDeque<(u32, u32)>,
+    /// Transactions from before the session, which may have changed any table.
+    earlier: Vec<u32>,
     state: State,
     /// During a job, how many rows each transaction has written to each table without a key. A load of such a row
     /// could not be told from a second row.
@@ -65,12 +67,17 @@ pub struct Window {
 }
 
 impl Window {
+    pub fn new(earlier: Vec<u32>) -> Self {
+        Self { earlier, ..Self::default() }
+    }
+
     pub fn begin_job(&mut self) {
         self.written.get_or_insert_default();
     }
 
-    pub fn end_job(&mut self) {
-        (self.state, self.written) = (State::Closed, None);
+    pub fn end_job(&mut self, has_next: bool) {
+        self.state = State::Closed;
+        self.written.take_if(|_| !has_next);
     }
 
     /// To be called before the chunk's snapshot is taken.
@@ -122,7 +129,8 @@ impl Window {
 
     pub fn fill(&mut self, mut chunk: Chunk) {
         let State::Reading { passed, held, layout, .. } = std::mem::take(&mut self.state) else { return };
-        let mut is_sound = passed.into_iter().all(|xid| chunk.snapshot.sees(xid));
+        self.earlier.retain(|&xid| !chunk.snapshot.sees(xid));
+        let mut is_sound = self.earlier.is_empty() && passed.into_iter().all(|xid| chunk.snapshot.sees(xid));
         for Held { xid, kind, before, after } in &held {
             if let Some(layout) = layout.as_ref().filter(|_| is_sound && !chunk.snapshot.sees(*xid)) {
                 let (before, after) = (borrowed(before), borrowed(after));
