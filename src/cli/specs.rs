@@ -143,17 +143,10 @@ fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
         note("there are no specs; make one with `changehub specs put`");
         return Ok(());
     }
-    let mut table = Table::new(&[
-        "EVENTS",
-        "PERSISTENCE",
-        "TTL",
-        "PRIORITY",
-        "KEY",
-        "ORDERING KEY",
-        "TOMBSTONES",
-        "COMPANY",
-        "DIVISION",
-    ]);
+    let headings =
+        ["EVENTS", "PERSISTENCE", "TTL", "PRIORITY", "KEY", "ORDERING KEY", "TOMBSTONES", "COMPANY", "DIVISION"];
+    let columns = headings.len() - if specs.iter().all(|spec| spec.company_field.is_empty()) { 2 } else { 0 };
+    let mut table = Table::new(&headings[..columns]);
     for spec in specs {
         let cells = [
             pattern(spec).join(":"),
@@ -166,7 +159,7 @@ fn print_table(specs: &[EventSpec]) -> std::io::Result<()> {
             spec.company_field.clone(),
             spec.division_field.clone(),
         ];
-        table.row(cells.iter().map(|cell| if cell.is_empty() { "-" } else { cell }));
+        table.row(cells[..columns].iter().map(|cell| if cell.is_empty() { "-" } else { cell }));
     }
     table.print()
 }

@@ -2,6 +2,7 @@
 
 mod cursor;
 mod input;
+mod line;
 mod queue;
 mod sender;
 
@@ -117,6 +118,7 @@ impl Job {
             () = interrupts.second() => Err(Stop::Unanswered("interrupted".into())),
         };
         self.progress.finish_and_clear();
+        sender.line.close().await;
 
         let totals = sender.totals;
         let mut accepted = match totals.accepted {

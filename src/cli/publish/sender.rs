@@ -6,36 +6,22 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use changehub::{
     Client, Error,
-    proto::{CursorMove, GetCursorRequest, PublishResponse},
+    proto::{GetCursorRequest, PublishResponse},
 };
 use indicatif::ProgressBar;
 use tokio::time::{sleep, timeout};
-use tonic::{Code, Request, Response, Status, client::Grpc, codegen::http::uri::PathAndQuery};
-use tonic_prost::ProstCodec;
+use tonic::{Code, Response, Status};
 
 use super::{
     cursor::{Cursor, Position},
+    line::{EncodedRequest, Line},
     queue::{Batch, Queued},
 };
 use crate::{cli::output::note, format::Place};
 
-const PATH: &str = "/changehub.v1.HubService/Publish";
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-
-/// A `PublishRequest` whose events are encoded already.
-#[derive(Clone, prost::Message)]
-struct EncodedRequest {
-    #[prost(bytes = "bytes", repeated, tag = "1")]
-    events: Vec<Bytes>,
-    #[prost(string, tag = "2")]
-    producer_id: String,
-    #[prost(uint64, tag = "3")]
-    producer_sequence: u64,
-    #[prost(message, optional, tag = "4")]
-    cursor: Option<CursorMove>,
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
@@ -57,6 +43,7 @@ pub enum Stop {
 
 pub struct Sender {
     client: Client,
+    pub line: Line,
     progress: ProgressBar,
     producer: String,
     /// How many of the producer's requests were answered.
@@ -70,7 +57,16 @@ pub struct Sender {
 impl Sender {
     pub fn new(client: Client, progress: ProgressBar) -> Self {
         let (producer, totals) = (new_producer(), Totals::default());
-        Self { client, progress, producer, answered: 0, request_events: usize::MAX, cursor: None, totals }
+        Self {
+            client,
+            line: Line::default(),
+            progress,
+            producer,
+            answered: 0,
+            request_events: usize::MAX,
+            cursor: None,
+            totals,
+        }
     }
 
     /// Reads the cursor, moves it from now on, and returns where to begin.
@@ -142,11 +138,7 @@ impl Sender {
             cursor: self.cursor.as_ref().map(|cursor| cursor.move_to(last.position)),
         };
         self.totals.last_sent = last.place;
-        let call = async || {
-            let mut grpc = Grpc::new(self.client.transport());
-            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-            grpc.unary(Request::new(request.clone()), PathAndQuery::from_static(PATH), ProstCodec::default()).await
-        };
+        let call = async || self.line.exchange(&self.client, request.clone()).await;
         let answer = self.persist(call).await.map_err(Stop::Unanswered)?;
         Ok(answer.map(|response: PublishResponse| {
             self.answered += 1;
