@@ -30,7 +30,8 @@ impl Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let buffer = if uri.scheme_str() == Some("https") { TLS_READ_BYTES } else { 0 };
+        // A read that is larger than the buffer passes it by.
+        let buffer = if uri.scheme_str() == Some("https") { TLS_READ_BYTES } else { 1 };
         let socket = self.0.call(uri);
         Box::pin(async move { Ok(TokioIo::new(BufReader::with_capacity(buffer, socket.await?.into_inner()))) })
     }

@@ -1076,6 +1076,11 @@ type EventSpec struct {
 	Ttl         *durationpb.Duration   `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	Priority    uint32                 `protobuf:"varint,5,opt,name=priority,proto3" json:"priority,omitempty"`
 	KeyFields   []string               `protobuf:"bytes,6,rep,name=key_fields,json=keyFields,proto3" json:"key_fields,omitempty"`
+	// Fields of the record that hold its company and division, such as "MMCONO".
+	// An event that lacks them is seen by no narrowed reader. A spec that leaves
+	// them empty takes those of the next best; "-" says that there are none.
+	CompanyField  string `protobuf:"bytes,7,opt,name=company_field,json=companyField,proto3" json:"company_field,omitempty"`
+	DivisionField string `protobuf:"bytes,8,opt,name=division_field,json=divisionField,proto3" json:"division_field,omitempty"`
 	// Overrides the hub's switch for the runs of these programs. A run is a start
 	// and the exit or failure that shares its origin.transaction.
 	Tombstones *bool `protobuf:"varint,9,opt,name=tombstones,proto3,oneof" json:"tombstones,omitempty"`
@@ -1155,6 +1160,20 @@ func (x *EventSpec) GetKeyFields() []string {
 		return x.KeyFields
 	}
 	return nil
+}
+
+func (x *EventSpec) GetCompanyField() string {
+	if x != nil {
+		return x.CompanyField
+	}
+	return ""
+}
+
+func (x *EventSpec) GetDivisionField() string {
+	if x != nil {
+		return x.DivisionField
+	}
+	return ""
 }
 
 func (x *EventSpec) GetTombstones() bool {
@@ -1687,7 +1706,7 @@ const file_changehub_v1_admin_proto_rawDesc = "" +
 	"\x06filter\x18\x02 \x01(\v2\x19.changehub.v1.EntryFilterR\x06filter\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"%\n" +
 	"\rCountResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x04R\x05count\"\xc6\x02\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\"\x92\x03\n" +
 	"\tEventSpec\x12\x1c\n" +
 	"\tpublisher\x18\x01 \x01(\tR\tpublisher\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12;\n" +
@@ -1696,6 +1715,8 @@ const file_changehub_v1_admin_proto_rawDesc = "" +
 	"\bpriority\x18\x05 \x01(\rR\bpriority\x12\x1d\n" +
 	"\n" +
 	"key_fields\x18\x06 \x03(\tR\tkeyFields\x12#\n" +
+	"\rcompany_field\x18\a \x01(\tR\fcompanyField\x12%\n" +
+	"\x0edivision_field\x18\b \x01(\tR\rdivisionField\x12#\n" +
 	"\n" +
 	"tombstones\x18\t \x01(\bH\x00R\n" +
 	"tombstones\x88\x01\x01\x12.\n" +

@@ -118,7 +118,8 @@ type Event struct {
 	// When it happened, by the publisher's clock.
 	Time   *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=time,proto3" json:"time,omitempty"`
 	Origin *Origin                `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
-	// The company and division that it belongs to. Conditions can read them.
+	// Who may see it. Empty means everyone in the tenant (company) or in the
+	// company (division).
 	Company  string `protobuf:"bytes,10,opt,name=company,proto3" json:"company,omitempty"`
 	Division string `protobuf:"bytes,11,opt,name=division,proto3" json:"division,omitempty"`
 	// Free metadata, such as "traceparent".

@@ -34,9 +34,11 @@ type PublishRequest struct {
 	ProducerId       string `protobuf:"bytes,2,opt,name=producer_id,json=producerId,proto3" json:"producer_id,omitempty"`
 	ProducerSequence uint64 `protobuf:"varint,3,opt,name=producer_sequence,json=producerSequence,proto3" json:"producer_sequence,omitempty"`
 	// Makes restarts safe, for a publisher that can read its source again.
-	Cursor        *CursorMove `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Cursor *CursorMove `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// Routes the events to this subscriber alone, as a backfill needs.
+	OnlySubscriber string `protobuf:"bytes,5,opt,name=only_subscriber,json=onlySubscriber,proto3" json:"only_subscriber,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PublishRequest) Reset() {
@@ -95,6 +97,13 @@ func (x *PublishRequest) GetCursor() *CursorMove {
 		return x.Cursor
 	}
 	return nil
+}
+
+func (x *PublishRequest) GetOnlySubscriber() string {
+	if x != nil {
+		return x.OnlySubscriber
+	}
+	return ""
 }
 
 // Moves a publisher's place in its source, in one commit with the events. The
@@ -1140,13 +1149,14 @@ var File_changehub_v1_hub_proto protoreflect.FileDescriptor
 
 const file_changehub_v1_hub_proto_rawDesc = "" +
 	"\n" +
-	"\x16changehub/v1/hub.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\"\xbd\x01\n" +
+	"\x16changehub/v1/hub.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\"\xe6\x01\n" +
 	"\x0ePublishRequest\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.changehub.v1.EventR\x06events\x12\x1f\n" +
 	"\vproducer_id\x18\x02 \x01(\tR\n" +
 	"producerId\x12+\n" +
 	"\x11producer_sequence\x18\x03 \x01(\x04R\x10producerSequence\x120\n" +
-	"\x06cursor\x18\x04 \x01(\v2\x18.changehub.v1.CursorMoveR\x06cursor\"D\n" +
+	"\x06cursor\x18\x04 \x01(\v2\x18.changehub.v1.CursorMoveR\x06cursor\x12'\n" +
+	"\x0fonly_subscriber\x18\x05 \x01(\tR\x0eonlySubscriber\"D\n" +
 	"\n" +
 	"CursorMove\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +

@@ -33,7 +33,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Publishes and receives events.
+// Publishes and receives events. The caller's token decides the tenant.
 type HubServiceClient interface {
 	// Accepts all of the events or none, and answers once they are durable.
 	Publish(ctx context.Context, in *PublishRequest, opts ...grpc.CallOption) (*PublishResponse, error)
@@ -171,7 +171,7 @@ type HubService_TailClient = grpc.ServerStreamingClient[TailResponse]
 // All implementations must embed UnimplementedHubServiceServer
 // for forward compatibility.
 //
-// Publishes and receives events.
+// Publishes and receives events. The caller's token decides the tenant.
 type HubServiceServer interface {
 	// Accepts all of the events or none, and answers once they are durable.
 	Publish(context.Context, *PublishRequest) (*PublishResponse, error)

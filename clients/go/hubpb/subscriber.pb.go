@@ -212,6 +212,9 @@ type Subscriber struct {
 	Projection    *Projection     `protobuf:"bytes,7,opt,name=projection,proto3" json:"projection,omitempty"`
 	// Where the hub pushes the journal. Unset means that consumers attach.
 	Destination *Destination `protobuf:"bytes,8,opt,name=destination,proto3" json:"destination,omitempty"`
+	// Narrows it to the events that this company and division may see.
+	Company  string `protobuf:"bytes,9,opt,name=company,proto3" json:"company,omitempty"`
+	Division string `protobuf:"bytes,10,opt,name=division,proto3" json:"division,omitempty"`
 	// How long acknowledged events stay for searching and replaying. Unset deletes
 	// them at once.
 	KeepDelivered *durationpb.Duration `protobuf:"bytes,11,opt,name=keep_delivered,json=keepDelivered,proto3" json:"keep_delivered,omitempty"`
@@ -317,6 +320,20 @@ func (x *Subscriber) GetDestination() *Destination {
 		return x.Destination
 	}
 	return nil
+}
+
+func (x *Subscriber) GetCompany() string {
+	if x != nil {
+		return x.Company
+	}
+	return ""
+}
+
+func (x *Subscriber) GetDivision() string {
+	if x != nil {
+		return x.Division
+	}
+	return ""
 }
 
 func (x *Subscriber) GetKeepDelivered() *durationpb.Duration {
@@ -697,10 +714,12 @@ type SubscriberStatus struct {
 	HighWaterMark     uint64   `protobuf:"varint,8,opt,name=high_water_mark,json=highWaterMark,proto3" json:"high_water_mark,omitempty"`
 	LargestEventBytes uint64   `protobuf:"varint,9,opt,name=largest_event_bytes,json=largestEventBytes,proto3" json:"largest_event_bytes,omitempty"`
 	Consumers         []string `protobuf:"bytes,10,rep,name=consumers,proto3" json:"consumers,omitempty"`
-	Ledger            *Ledger  `protobuf:"bytes,11,opt,name=ledger,proto3" json:"ledger,omitempty"`
-	LastOffset        uint64   `protobuf:"varint,12,opt,name=last_offset,json=lastOffset,proto3" json:"last_offset,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Unset, and the counts are 0, if the caller's token is narrower than the
+	// subscriber.
+	Ledger        *Ledger `protobuf:"bytes,11,opt,name=ledger,proto3" json:"ledger,omitempty"`
+	LastOffset    uint64  `protobuf:"varint,12,opt,name=last_offset,json=lastOffset,proto3" json:"last_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubscriberStatus) Reset() {
@@ -901,7 +920,7 @@ var File_changehub_v1_subscriber_proto protoreflect.FileDescriptor
 
 const file_changehub_v1_subscriber_proto_rawDesc = "" +
 	"\n" +
-	"\x1dchangehub/v1/subscriber.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x05\n" +
+	"\x1dchangehub/v1/subscriber.proto\x12\fchangehub.v1\x1a\x18changehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x05\n" +
 	"\n" +
 	"Subscriber\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
@@ -913,7 +932,10 @@ const file_changehub_v1_subscriber_proto_rawDesc = "" +
 	"\n" +
 	"projection\x18\a \x01(\v2\x18.changehub.v1.ProjectionR\n" +
 	"projection\x12;\n" +
-	"\vdestination\x18\b \x01(\v2\x19.changehub.v1.DestinationR\vdestination\x12@\n" +
+	"\vdestination\x18\b \x01(\v2\x19.changehub.v1.DestinationR\vdestination\x12\x18\n" +
+	"\acompany\x18\t \x01(\tR\acompany\x12\x1a\n" +
+	"\bdivision\x18\n" +
+	" \x01(\tR\bdivision\x12@\n" +
 	"\x0ekeep_delivered\x18\v \x01(\v2\x19.google.protobuf.DurationR\rkeepDelivered\x12'\n" +
 	"\x0fpriority_cutoff\x18\f \x01(\rR\x0epriorityCutoff\x12#\n" +
 	"\n" +

@@ -128,7 +128,7 @@ async fn open(socket: TcpStream, peer: SocketAddr, gate: &Arc<Gate>, place: Plac
         peeked = timeout(FIRST_REQUEST_TIMEOUT, socket.peek(&mut first)) => if !matches!(peeked, Ok(Ok(1))) { return },
         () = gate.tenants.stopped() => return,
     }
-    let (window, _held) = place.map_or((0, None), |connection| connection.window());
+    let (window, _held) = place.map_or((LEAST_FRAME_BYTES, None), |connection| connection.window());
     match &gate.settings.tls {
         None => Box::pin(speak(socket, gate, place, window)).await,
         Some(_) if first != [TLS_HANDSHAKE] => Box::pin(Unserved::Plain.tell(socket)).await,

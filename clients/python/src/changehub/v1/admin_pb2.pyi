@@ -509,12 +509,20 @@ class EventSpec(_message.Message):
     TTL_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     KEY_FIELDS_FIELD_NUMBER: _builtins.int
+    COMPANY_FIELD_FIELD_NUMBER: _builtins.int
+    DIVISION_FIELD_FIELD_NUMBER: _builtins.int
     TOMBSTONES_FIELD_NUMBER: _builtins.int
     ORDERING_KEY_FIELDS_FIELD_NUMBER: _builtins.int
     publisher: _builtins.str
     name: _builtins.str
     persistence: Global___Persistence.ValueType
     priority: _builtins.int
+    company_field: _builtins.str
+    """Fields of the record that hold its company and division, such as "MMCONO".
+    An event that lacks them is seen by no narrowed reader. A spec that leaves
+    them empty takes those of the next best; "-" says that there are none.
+    """
+    division_field: _builtins.str
     tombstones: _builtins.bool
     """Overrides the hub's switch for the runs of these programs. A run is a start
     and the exit or failure that shares its origin.transaction.
@@ -536,12 +544,14 @@ class EventSpec(_message.Message):
         ttl: _duration_pb2.Duration | None = ...,
         priority: _builtins.int = ...,
         key_fields: _abc.Iterable[_builtins.str] | None = ...,
+        company_field: _builtins.str = ...,
+        division_field: _builtins.str = ...,
         tombstones: _builtins.bool | None = ...,
         ordering_key_fields: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "tombstones", b"tombstones", "ttl", b"ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "key_fields", b"key_fields", "name", b"name", "ordering_key_fields", b"ordering_key_fields", "persistence", b"persistence", "priority", b"priority", "publisher", b"publisher", "tombstones", b"tombstones", "ttl", b"ttl"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "company_field", b"company_field", "division_field", b"division_field", "key_fields", b"key_fields", "name", b"name", "ordering_key_fields", b"ordering_key_fields", "persistence", b"persistence", "priority", b"priority", "publisher", b"publisher", "tombstones", b"tombstones", "ttl", b"ttl"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__tombstones: _TypeAlias = _typing.Literal["tombstones"]  # noqa: Y015
     _WhichOneofArgType__tombstones: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones"]  # noqa: Y015

@@ -172,7 +172,9 @@ class Event(_message.Message):
     hub's deduplication window is accepted and not delivered again.
     """
     company: _builtins.str
-    """The company and division that it belongs to. Conditions can read them."""
+    """Who may see it. Empty means everyone in the tenant (company) or in the
+    company (division).
+    """
     division: _builtins.str
     payload: _builtins.bytes
     """A body that the hub does not look into."""

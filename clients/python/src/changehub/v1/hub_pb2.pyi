@@ -28,6 +28,7 @@ class PublishRequest(_message.Message):
     PRODUCER_ID_FIELD_NUMBER: _builtins.int
     PRODUCER_SEQUENCE_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    ONLY_SUBSCRIBER_FIELD_NUMBER: _builtins.int
     producer_id: _builtins.str
     """Makes retries safe. A producer takes a fresh random id each time it starts,
     and numbers its requests 1, 2, 3... The hub answers a number it has seen
@@ -37,6 +38,8 @@ class PublishRequest(_message.Message):
     producer, which goes on under a new id.
     """
     producer_sequence: _builtins.int
+    only_subscriber: _builtins.str
+    """Routes the events to this subscriber alone, as a backfill needs."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_event_pb2.Event]: ...
     @_builtins.property
@@ -50,10 +53,11 @@ class PublishRequest(_message.Message):
         producer_id: _builtins.str = ...,
         producer_sequence: _builtins.int = ...,
         cursor: Global___CursorMove | None = ...,
+        only_subscriber: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "events", b"events", "producer_id", b"producer_id", "producer_sequence", b"producer_sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "events", b"events", "only_subscriber", b"only_subscriber", "producer_id", b"producer_id", "producer_sequence", b"producer_sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

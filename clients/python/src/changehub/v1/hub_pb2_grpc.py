@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class HubServiceStub(object):
-    """Publishes and receives events.
+    """Publishes and receives events. The caller's token decides the tenant.
     """
 
     def __init__(self, channel):
@@ -78,7 +78,7 @@ class HubServiceStub(object):
 
 
 class HubServiceServicer(object):
-    """Publishes and receives events.
+    """Publishes and receives events. The caller's token decides the tenant.
     """
 
     def Publish(self, request, context):
@@ -191,7 +191,7 @@ def add_HubServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class HubService(object):
-    """Publishes and receives events.
+    """Publishes and receives events. The caller's token decides the tenant.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class HubServiceStub:
-    """Publishes and receives events."""
+    """Publishes and receives events. The caller's token decides the tenant."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -56,7 +56,7 @@ class HubServiceStub:
 
 @_typing.type_check_only
 class HubServiceAsyncStub(HubServiceStub):
-    """Publishes and receives events."""
+    """Publishes and receives events. The caller's token decides the tenant."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Publish: _aio.UnaryUnaryMultiCallable[_hub_pb2.PublishRequest, _hub_pb2.PublishResponse]  # type: ignore[assignment]
@@ -81,7 +81,7 @@ class HubServiceAsyncStub(HubServiceStub):
     """Shows events as they pass, without a journal and without holding anyone up."""
 
 class HubServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Publishes and receives events."""
+    """Publishes and receives events. The caller's token decides the tenant."""
 
     @_abc_1.abstractmethod
     def Publish(

@@ -27,7 +27,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63hangehub/v1/subscriber.proto\x12\x0c\x63hangehub.v1\x1a\x18\x63hangehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x04\n\nSubscriber\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x31\n\rsubscriptions\x18\x02 \x03(\x0b\x32\x1a.changehub.v1.Subscription\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12(\n\x08ordering\x18\x04 \x01(\x0e\x32\x16.changehub.v1.Ordering\x12(\n\x05retry\x18\x05 \x01(\x0b\x32\x19.changehub.v1.RetryPolicy\x12+\n\x06limits\x18\x06 \x01(\x0b\x32\x1b.changehub.v1.JournalLimits\x12,\n\nprojection\x18\x07 \x01(\x0b\x32\x18.changehub.v1.Projection\x12.\n\x0b\x64\x65stination\x18\x08 \x01(\x0b\x32\x19.changehub.v1.Destination\x12\x31\n\x0ekeep_delivered\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fpriority_cutoff\x18\x0c \x01(\r\x12\x17\n\ntombstones\x18\r \x01(\x08H\x00\x88\x01\x01\x12\x0e\n\x06mirror\x18\x0e \x01(\x08\x12\x10\n\x08max_rate\x18\x0f \x01(\r\x12.\n\x06status\x18\x10 \x01(\x0b\x32\x1e.changehub.v1.SubscriberStatusB\r\n\x0b_tombstones\"\xdb\x01\n\x0bRetryPolicy\x12\x14\n\x0cmax_attempts\x18\x01 \x01(\r\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08max_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0c\x61\x63k_deadline\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\non_failure\x18\x05 \x01(\x0e\x32\x1b.changehub.v1.FailureAction\"\xc1\x01\n\rJournalLimits\x12\x12\n\nwarn_depth\x18\x01 \x01(\x04\x12\x11\n\tmax_depth\x18\x02 \x01(\x04\x12\x11\n\tmax_bytes\x18\x03 \x01(\x04\x12\x17\n\x0fmax_event_bytes\x18\x04 \x01(\x04\x12*\n\x07max_age\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0bon_overflow\x18\x06 \x01(\x0e\x32\x1c.changehub.v1.OverflowAction\"f\n\nProjection\x12\x0e\n\x06\x66ields\x18\x01 \x03(\t\x12\x15\n\rhidden_fields\x18\x02 \x03(\t\x12\x14\n\x0c\x63hanges_only\x18\x03 \x01(\x08\x12\x1b\n\x13whole_on_key_change\x18\x04 \x01(\x08\"\x95\x02\n\x0b\x44\x65stination\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x11\n\ttransform\x18\x03 \x01(\t\x12;\n\targuments\x18\x04 \x03(\x0b\x32(.changehub.v1.Destination.ArgumentsEntry\x12\x37\n\x07secrets\x18\x05 \x03(\x0b\x32&.changehub.v1.Destination.SecretsEntry\x1a\x30\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb6\x02\n\x10SubscriberStatus\x12\x0f\n\x07problem\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\x04\x12\r\n\x05\x62ytes\x18\x04 \x01(\x04\x12\x11\n\tin_flight\x18\x05 \x01(\x04\x12\x14\n\x0c\x64\x65\x61\x64_letters\x18\x06 \x01(\x04\x12\x36\n\x12oldest_accept_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fhigh_water_mark\x18\x08 \x01(\x04\x12\x1b\n\x13largest_event_bytes\x18\t \x01(\x04\x12\x11\n\tconsumers\x18\n \x03(\t\x12$\n\x06ledger\x18\x0b \x01(\x0b\x32\x14.changehub.v1.Ledger\x12\x13\n\x0blast_offset\x18\x0c \x01(\x04\"d\n\x06Ledger\x12\x11\n\tjournaled\x18\x01 \x01(\x04\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\x12\x0f\n\x07\x65xpired\x18\x03 \x01(\x04\x12\x11\n\tdiscarded\x18\x04 \x01(\x04\x12\r\n\x05moved\x18\x05 \x01(\x04*h\n\x08Ordering\x12\x18\n\x14ORDERING_UNSPECIFIED\x10\x00\x12\x14\n\x10ORDERING_ORDERED\x10\x01\x12\x14\n\x10ORDERING_PER_KEY\x10\x02\x12\x16\n\x12ORDERING_UNORDERED\x10\x03*\xa3\x01\n\rFailureAction\x12\x1e\n\x1a\x46\x41ILURE_ACTION_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x46\x41ILURE_ACTION_DEAD_LETTER\x10\x01\x12\x1a\n\x16\x46\x41ILURE_ACTION_DISCARD\x10\x02\x12\x18\n\x14\x46\x41ILURE_ACTION_PAUSE\x10\x03\x12\x1c\n\x18\x46\x41ILURE_ACTION_PAUSE_ALL\x10\x04*\x8b\x01\n\x0eOverflowAction\x12\x1f\n\x1bOVERFLOW_ACTION_UNSPECIFIED\x10\x00\x12\x1a\n\x16OVERFLOW_ACTION_REFUSE\x10\x01\x12\x1f\n\x1bOVERFLOW_ACTION_DEAD_LETTER\x10\x02\x12\x1b\n\x17OVERFLOW_ACTION_DISCARD\x10\x03\x42\x02P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63hangehub/v1/subscriber.proto\x12\x0c\x63hangehub.v1\x1a\x18\x63hangehub/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x04\n\nSubscriber\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x31\n\rsubscriptions\x18\x02 \x03(\x0b\x32\x1a.changehub.v1.Subscription\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12(\n\x08ordering\x18\x04 \x01(\x0e\x32\x16.changehub.v1.Ordering\x12(\n\x05retry\x18\x05 \x01(\x0b\x32\x19.changehub.v1.RetryPolicy\x12+\n\x06limits\x18\x06 \x01(\x0b\x32\x1b.changehub.v1.JournalLimits\x12,\n\nprojection\x18\x07 \x01(\x0b\x32\x18.changehub.v1.Projection\x12.\n\x0b\x64\x65stination\x18\x08 \x01(\x0b\x32\x19.changehub.v1.Destination\x12\x0f\n\x07\x63ompany\x18\t \x01(\t\x12\x10\n\x08\x64ivision\x18\n \x01(\t\x12\x31\n\x0ekeep_delivered\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fpriority_cutoff\x18\x0c \x01(\r\x12\x17\n\ntombstones\x18\r \x01(\x08H\x00\x88\x01\x01\x12\x0e\n\x06mirror\x18\x0e \x01(\x08\x12\x10\n\x08max_rate\x18\x0f \x01(\r\x12.\n\x06status\x18\x10 \x01(\x0b\x32\x1e.changehub.v1.SubscriberStatusB\r\n\x0b_tombstones\"\xdb\x01\n\x0bRetryPolicy\x12\x14\n\x0cmax_attempts\x18\x01 \x01(\r\x12\'\n\x04wait\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08max_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0c\x61\x63k_deadline\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\non_failure\x18\x05 \x01(\x0e\x32\x1b.changehub.v1.FailureAction\"\xc1\x01\n\rJournalLimits\x12\x12\n\nwarn_depth\x18\x01 \x01(\x04\x12\x11\n\tmax_depth\x18\x02 \x01(\x04\x12\x11\n\tmax_bytes\x18\x03 \x01(\x04\x12\x17\n\x0fmax_event_bytes\x18\x04 \x01(\x04\x12*\n\x07max_age\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0bon_overflow\x18\x06 \x01(\x0e\x32\x1c.changehub.v1.OverflowAction\"f\n\nProjection\x12\x0e\n\x06\x66ields\x18\x01 \x03(\t\x12\x15\n\rhidden_fields\x18\x02 \x03(\t\x12\x14\n\x0c\x63hanges_only\x18\x03 \x01(\x08\x12\x1b\n\x13whole_on_key_change\x18\x04 \x01(\x08\"\x95\x02\n\x0b\x44\x65stination\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x11\n\ttransform\x18\x03 \x01(\t\x12;\n\targuments\x18\x04 \x03(\x0b\x32(.changehub.v1.Destination.ArgumentsEntry\x12\x37\n\x07secrets\x18\x05 \x03(\x0b\x32&.changehub.v1.Destination.SecretsEntry\x1a\x30\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb6\x02\n\x10SubscriberStatus\x12\x0f\n\x07problem\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\x04\x12\r\n\x05\x62ytes\x18\x04 \x01(\x04\x12\x11\n\tin_flight\x18\x05 \x01(\x04\x12\x14\n\x0c\x64\x65\x61\x64_letters\x18\x06 \x01(\x04\x12\x36\n\x12oldest_accept_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fhigh_water_mark\x18\x08 \x01(\x04\x12\x1b\n\x13largest_event_bytes\x18\t \x01(\x04\x12\x11\n\tconsumers\x18\n \x03(\t\x12$\n\x06ledger\x18\x0b \x01(\x0b\x32\x14.changehub.v1.Ledger\x12\x13\n\x0blast_offset\x18\x0c \x01(\x04\"d\n\x06Ledger\x12\x11\n\tjournaled\x18\x01 \x01(\x04\x12\x14\n\x0c\x61\x63knowledged\x18\x02 \x01(\x04\x12\x0f\n\x07\x65xpired\x18\x03 \x01(\x04\x12\x11\n\tdiscarded\x18\x04 \x01(\x04\x12\r\n\x05moved\x18\x05 \x01(\x04*h\n\x08Ordering\x12\x18\n\x14ORDERING_UNSPECIFIED\x10\x00\x12\x14\n\x10ORDERING_ORDERED\x10\x01\x12\x14\n\x10ORDERING_PER_KEY\x10\x02\x12\x16\n\x12ORDERING_UNORDERED\x10\x03*\xa3\x01\n\rFailureAction\x12\x1e\n\x1a\x46\x41ILURE_ACTION_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x46\x41ILURE_ACTION_DEAD_LETTER\x10\x01\x12\x1a\n\x16\x46\x41ILURE_ACTION_DISCARD\x10\x02\x12\x18\n\x14\x46\x41ILURE_ACTION_PAUSE\x10\x03\x12\x1c\n\x18\x46\x41ILURE_ACTION_PAUSE_ALL\x10\x04*\x8b\x01\n\x0eOverflowAction\x12\x1f\n\x1bOVERFLOW_ACTION_UNSPECIFIED\x10\x00\x12\x1a\n\x16OVERFLOW_ACTION_REFUSE\x10\x01\x12\x1f\n\x1bOVERFLOW_ACTION_DEAD_LETTER\x10\x02\x12\x1b\n\x17OVERFLOW_ACTION_DISCARD\x10\x03\x42\x02P\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,28 +39,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESTINATION_ARGUMENTSENTRY']._serialized_options = b'8\001'
   _globals['_DESTINATION_SECRETSENTRY']._loaded_options = None
   _globals['_DESTINATION_SECRETSENTRY']._serialized_options = b'8\001'
-  _globals['_ORDERING']._serialized_start=1877
-  _globals['_ORDERING']._serialized_end=1981
-  _globals['_FAILUREACTION']._serialized_start=1984
-  _globals['_FAILUREACTION']._serialized_end=2147
-  _globals['_OVERFLOWACTION']._serialized_start=2150
-  _globals['_OVERFLOWACTION']._serialized_end=2289
+  _globals['_ORDERING']._serialized_start=1912
+  _globals['_ORDERING']._serialized_end=2016
+  _globals['_FAILUREACTION']._serialized_start=2019
+  _globals['_FAILUREACTION']._serialized_end=2182
+  _globals['_OVERFLOWACTION']._serialized_start=2185
+  _globals['_OVERFLOWACTION']._serialized_end=2324
   _globals['_SUBSCRIBER']._serialized_start=139
-  _globals['_SUBSCRIBER']._serialized_end=658
-  _globals['_RETRYPOLICY']._serialized_start=661
-  _globals['_RETRYPOLICY']._serialized_end=880
-  _globals['_JOURNALLIMITS']._serialized_start=883
-  _globals['_JOURNALLIMITS']._serialized_end=1076
-  _globals['_PROJECTION']._serialized_start=1078
-  _globals['_PROJECTION']._serialized_end=1180
-  _globals['_DESTINATION']._serialized_start=1183
-  _globals['_DESTINATION']._serialized_end=1460
-  _globals['_DESTINATION_ARGUMENTSENTRY']._serialized_start=1364
-  _globals['_DESTINATION_ARGUMENTSENTRY']._serialized_end=1412
-  _globals['_DESTINATION_SECRETSENTRY']._serialized_start=1414
-  _globals['_DESTINATION_SECRETSENTRY']._serialized_end=1460
-  _globals['_SUBSCRIBERSTATUS']._serialized_start=1463
-  _globals['_SUBSCRIBERSTATUS']._serialized_end=1773
-  _globals['_LEDGER']._serialized_start=1775
-  _globals['_LEDGER']._serialized_end=1875
+  _globals['_SUBSCRIBER']._serialized_end=693
+  _globals['_RETRYPOLICY']._serialized_start=696
+  _globals['_RETRYPOLICY']._serialized_end=915
+  _globals['_JOURNALLIMITS']._serialized_start=918
+  _globals['_JOURNALLIMITS']._serialized_end=1111
+  _globals['_PROJECTION']._serialized_start=1113
+  _globals['_PROJECTION']._serialized_end=1215
+  _globals['_DESTINATION']._serialized_start=1218
+  _globals['_DESTINATION']._serialized_end=1495
+  _globals['_DESTINATION_ARGUMENTSENTRY']._serialized_start=1399
+  _globals['_DESTINATION_ARGUMENTSENTRY']._serialized_end=1447
+  _globals['_DESTINATION_SECRETSENTRY']._serialized_start=1449
+  _globals['_DESTINATION_SECRETSENTRY']._serialized_end=1495
+  _globals['_SUBSCRIBERSTATUS']._serialized_start=1498
+  _globals['_SUBSCRIBERSTATUS']._serialized_end=1808
+  _globals['_LEDGER']._serialized_start=1810
+  _globals['_LEDGER']._serialized_end=1910
 # @@protoc_insertion_point(module_scope)

@@ -131,6 +131,8 @@ class Subscriber(_message.Message):
     LIMITS_FIELD_NUMBER: _builtins.int
     PROJECTION_FIELD_NUMBER: _builtins.int
     DESTINATION_FIELD_NUMBER: _builtins.int
+    COMPANY_FIELD_NUMBER: _builtins.int
+    DIVISION_FIELD_NUMBER: _builtins.int
     KEEP_DELIVERED_FIELD_NUMBER: _builtins.int
     PRIORITY_CUTOFF_FIELD_NUMBER: _builtins.int
     TOMBSTONES_FIELD_NUMBER: _builtins.int
@@ -143,6 +145,9 @@ class Subscriber(_message.Message):
     """
     description: _builtins.str
     ordering: Global___Ordering.ValueType
+    company: _builtins.str
+    """Narrows it to the events that this company and division may see."""
+    division: _builtins.str
     priority_cutoff: _builtins.int
     """Less urgent events wait in the journal; 0 lets all through. Only for
     ORDERING_UNORDERED.
@@ -190,6 +195,8 @@ class Subscriber(_message.Message):
         limits: Global___JournalLimits | None = ...,
         projection: Global___Projection | None = ...,
         destination: Global___Destination | None = ...,
+        company: _builtins.str = ...,
+        division: _builtins.str = ...,
         keep_delivered: _duration_pb2.Duration | None = ...,
         priority_cutoff: _builtins.int = ...,
         tombstones: _builtins.bool | None = ...,
@@ -199,7 +206,7 @@ class Subscriber(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "destination", b"destination", "keep_delivered", b"keep_delivered", "limits", b"limits", "projection", b"projection", "retry", b"retry", "status", b"status", "tombstones", b"tombstones"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "description", b"description", "destination", b"destination", "keep_delivered", b"keep_delivered", "limits", b"limits", "max_rate", b"max_rate", "mirror", b"mirror", "name", b"name", "ordering", b"ordering", "priority_cutoff", b"priority_cutoff", "projection", b"projection", "retry", b"retry", "status", b"status", "subscriptions", b"subscriptions", "tombstones", b"tombstones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones", "company", b"company", "description", b"description", "destination", b"destination", "division", b"division", "keep_delivered", b"keep_delivered", "limits", b"limits", "max_rate", b"max_rate", "mirror", b"mirror", "name", b"name", "ordering", b"ordering", "priority_cutoff", b"priority_cutoff", "projection", b"projection", "retry", b"retry", "status", b"status", "subscriptions", b"subscriptions", "tombstones", b"tombstones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__tombstones: _TypeAlias = _typing.Literal["tombstones"]  # noqa: Y015
     _WhichOneofArgType__tombstones: _TypeAlias = _typing.Literal["_tombstones", b"_tombstones"]  # noqa: Y015
@@ -439,7 +446,11 @@ class SubscriberStatus(_message.Message):
     @_builtins.property
     def consumers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
-    def ledger(self) -> Global___Ledger: ...
+    def ledger(self) -> Global___Ledger:
+        """Unset, and the counts are 0, if the caller's token is narrower than the
+        subscriber.
+        """
+
     def __init__(
         self,
         *,

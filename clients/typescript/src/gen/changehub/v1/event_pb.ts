@@ -81,7 +81,8 @@ export type Event = Message<"changehub.v1.Event"> & {
   origin?: Origin | undefined;
 
   /**
-   * The company and division that it belongs to. Conditions can read them.
+   * Who may see it. Empty means everyone in the tenant (company) or in the
+   * company (division).
    *
    * @generated from field: string company = 10;
    */
