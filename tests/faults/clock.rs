@@ -106,6 +106,7 @@ async fn on_each_course(test: impl AsyncFn(Machine, &[i64])) {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn a_jump_makes_nothing_expire_or_be_forgotten() {
     on_each_course(async |machine, course| {
         machine.make_perishables(HOUR).await;
@@ -132,6 +133,7 @@ async fn a_jump_makes_nothing_expire_or_be_forgotten() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn what_is_to_expire_still_does() {
     on_each_course(async |machine, course| {
         // Between the jumps, where there are two.
@@ -147,6 +149,7 @@ async fn what_is_to_expire_still_does() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn deadlines_and_retries_keep_their_length() {
     on_each_course(async |machine, course| {
         let retry =
@@ -177,6 +180,7 @@ async fn deadlines_and_retries_keep_their_length() {
 }
 
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn accept_times_follow_the_clock_and_the_order_does_not() {
     on_each_course(async |mut machine, course| {
         machine.hub.create(subscriber("all")).await;
@@ -203,6 +207,7 @@ async fn accept_times_follow_the_clock_and_the_order_does_not() {
 
 /// The hub cannot tell such a jump from time that has passed.
 #[tokio::test]
+#[ignore = "needs libfaketime"]
 async fn a_jump_while_the_hub_is_down_counts_as_time_but_stretches_no_retry() {
     for (ahead, left) in [(2 * HOUR, 0), (-YEAR, 1)] {
         let Machine { hub, folder } = {

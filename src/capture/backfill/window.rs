@@ -119,7 +119,8 @@ impl Window {
                 }
             }
             State::Waiting(chunk) if chunk.table == oid && !chunk.snapshot.sees(xid) => {
-                if chunk.apply(current, change).is_none() {
+                let is_spoilt = chunk.apply(current, change).is_none();
+                if is_spoilt {
                     self.state = State::Closed;
                 }
             }
