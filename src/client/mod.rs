@@ -3,7 +3,6 @@
 mod backoff;
 mod changes;
 mod codec;
-mod connector;
 mod consumer;
 mod error;
 mod events;
@@ -74,10 +73,7 @@ impl Client {
     /// Watches the selected events that are accepted from now on, without a journal.
     pub async fn tail(&self, subscriptions: impl IntoIterator<Item = Subscription>) -> Result<Tail, Error> {
         // A tail that is not being read fills its connection's window, so it gets a connection to itself.
-        let transport = Transport {
-            channel: self.endpoint.connect_with_connector_lazy(connector::Connector::new()),
-            ..self.transport.clone()
-        };
+        let transport = Transport { channel: self.endpoint.connect_lazy(), ..self.transport.clone() };
         Tail::begin(transport, subscriptions.into_iter().collect()).await
     }
 
@@ -144,7 +140,7 @@ impl ClientBuilder {
         let started = Instant::now();
         let mut backoff = Backoff::default();
         loop {
-            let error = match endpoint.connect_with_connector(connector::Connector::new()).await {
+            let error = match endpoint.connect().await {
                 Ok(channel) => return Ok(Client { transport: Transport { channel, authorization }, endpoint }),
                 Err(error) => error,
             };

@@ -42,6 +42,7 @@ impl Service<Request<Body>> for Transport {
 pub(super) fn endpoint(server: &str) -> Result<Endpoint, Error> {
     Ok(Endpoint::from(uri(server)?)
         .connect_timeout(CONNECT_TIMEOUT)
+        .tcp_nodelay(true)
         .initial_stream_window_size(4 * MIB as u32)
         .initial_connection_window_size(8 * MIB as u32)
         .max_frame_size(MIB as u32)

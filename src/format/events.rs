@@ -1,5 +1,7 @@
 //! A file, pipe or request body as checked events.
 
+mod threaded;
+
 use std::{fmt, io::Read};
 
 use encoding_rs::Encoding;
@@ -83,9 +85,12 @@ impl<'a> Events<'a> {
             Layout::Csv(table) => table.read_row(place, output),
         };
         let found = found.map_err(Invalid::new)?;
-        (0..).map_while(|index| output.event(index)).try_for_each(|event| Skimmed::read(event).map(drop))?;
-        Ok(found)
+        check(output).map(|()| found)
     }
+}
+
+fn check(output: &Output) -> Result<(), Invalid> {
+    (0..).map_while(|index| output.event(index)).try_for_each(|event| Skimmed::read(event).map(drop))
 }
 
 impl<'a> Layout<'a> {

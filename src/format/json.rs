@@ -50,6 +50,11 @@ impl<'a> Json<'a> {
         Self::parse(text.trim_start_matches('\u{feff}')).map_err(|error| format!("bad JSON: {error}"))
     }
 
+    /// The text is a copy of what `raw` gave.
+    pub(super) fn of_raw(text: &'a str) -> Self {
+        Self(text)
+    }
+
     pub fn raw(self) -> &'a str {
         self.0
     }

@@ -60,10 +60,7 @@ impl TlsFiles {
 
     fn acceptor(&self, texts: &Texts) -> Result<TlsAcceptor> {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-        let mut provider = rustls::crypto::ring::default_provider();
-        // The fastest, and as strong as the key exchange.
-        provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
-        let provider = Arc::new(provider);
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
         let builder = match self.client_ca.as_ref().zip(texts.client_ca.as_ref()) {
             None => builder.with_no_client_auth(),
@@ -88,7 +85,6 @@ impl TlsFiles {
                 self.certificate.display()
             )
         })?;
-        config.ignore_client_order = true;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Arc::new(config).into())
     }

@@ -227,3 +227,32 @@ fn the_mongodb_sample_gives_its_documents_as_records() {
     assert_eq!(lines[0]["after"]["updated_at"], "2025-02-13T14:03:17.970Z");
     assert_eq!(lines[1]["changed"], json!(["tags", "updated_at"]));
 }
+
+#[tokio::test]
+async fn a_long_file_is_read_alike_with_and_without_room_for_a_temporary_one() {
+    let (hub, folder) = (Hub::start(), tempfile::tempdir().unwrap());
+    hub.create(crate::support::subscriber("all")).await;
+    let line = |id| format!(r#"{{"publisher":"shop","name":"orders","operation":"create","after":{{"id":{id}}}}}"#);
+    let mut lines: Vec<_> = (1..=9000).map(line).collect();
+    let path = folder.path().join("orders.jsonl");
+    let publish = |lines: &[String], temporary: &std::path::Path| {
+        std::fs::write(&path, lines.join("\n")).unwrap();
+        let mut command = hub.command(&["publish", path.to_str().unwrap()]);
+        command.env("TMPDIR", temporary);
+        crate::support::run(command, "")
+    };
+    for temporary in [folder.path().to_owned(), folder.path().join("missing")] {
+        publish(&lines, &temporary).ok();
+        assert_eq!(crate::support::ids(&hub.drain("all").await), Vec::from_iter(1..=9000));
+    }
+
+    // Of two faults, the earlier is named, whichever thread finds it.
+    lines[8000] = "{".into();
+    lines[8001] = "]".into();
+    publish(&lines, folder.path()).fails(1, &["line 800", "nothing was published"]);
+    for at in [7999, 10] {
+        lines[at] = line(0).replace("create", "fly");
+        publish(&lines, folder.path()).fails(1, &[&format!("line {}:", at + 1), "fly"]);
+    }
+    assert_eq!(hub.status("all").await.depth, 0);
+}

@@ -1,6 +1,7 @@
 //! The file or pipe that `publish` reads, as checked events.
 
 use std::{
+    fmt::Display,
     fs::File,
     io::{self, IsTerminal, Read, Seek, SeekFrom},
     path::Path,
@@ -9,7 +10,10 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use indicatif::ProgressBar;
 
-use super::cursor::Position;
+use super::{
+    cursor::Position,
+    spool::{Spool, Spooling},
+};
 use crate::format::{Events, Place, Reading, Skips, unpacked};
 
 pub struct Input {
@@ -17,6 +21,8 @@ pub struct Input {
     file: File,
     /// Where a regular file starts, and its length from there. What is appended later has not been checked.
     extent: Option<(u64, u64)>,
+    /// What the check found, if there was room to keep it.
+    checked: Option<(Spool, Skips)>,
 }
 
 impl Input {
@@ -32,7 +38,7 @@ impl Input {
             Some(metadata) => Some(file.stream_position().map(|start| (start, metadata.len().saturating_sub(start)))?),
             None => None,
         };
-        Ok(Self { name, file, extent })
+        Ok(Self { name, file, extent, checked: None })
     }
 
     /// Only a regular file has one, and only it can be read twice.
@@ -44,6 +50,32 @@ impl Input {
         self.file.is_terminal()
     }
 
+    fn events(&self, reading: &Reading, progress: &ProgressBar) -> anyhow::Result<Events<'_>> {
+        let mut file = &self.file;
+        if let Some((start, _)) = self.extent {
+            file.seek(SeekFrom::Start(start))?;
+        }
+        let bytes = progress.wrap_read(file.take(self.length().unwrap_or(u64::MAX)));
+        let bytes = unpacked(bytes).with_context(|| format!("cannot read {}", self.name))?;
+        Events::open(bytes, reading).map_err(|fault| self.named(fault))
+    }
+
+    fn named(&self, fault: impl Display) -> anyhow::Error {
+        anyhow!("{}, {fault}", self.name)
+    }
+
+    /// Reads a regular file to its end, and returns the position there.
+    pub fn check(&mut self, reading: &Reading, progress: &ProgressBar) -> anyhow::Result<Position> {
+        let (mut position, mut spooling) = (Position::default(), Spooling::begin());
+        let checked = self.events(reading, progress)?.take_all(|place, event| {
+            position = position.after(event);
+            spooling = spooling.take().and_then(|spooling| spooling.push(place, event));
+        });
+        let skipped = checked.map_err(|fault| self.named(fault))?;
+        self.checked = spooling.and_then(Spooling::finish).map(|spool| (spool, skipped));
+        Ok(position)
+    }
+
     /// Reads from the start, and hands on each event with the position behind it. Returns the last position.
     pub fn read(
         &self,
@@ -51,17 +83,18 @@ impl Input {
         progress: &ProgressBar,
         mut take: impl FnMut(&[u8], Place, Position) -> anyhow::Result<()>,
     ) -> anyhow::Result<(Position, Skips)> {
-        let mut file = &self.file;
-        if let Some((start, _)) = self.extent {
-            file.seek(SeekFrom::Start(start))?;
-        }
-        let bytes = progress.wrap_read(file.take(self.length().unwrap_or(u64::MAX)));
-        let bytes = unpacked(bytes).with_context(|| format!("cannot read {}", self.name))?;
-        let name_it = |fault| anyhow!("{}, {fault}", self.name);
-        let (mut events, mut position) = (Events::open(bytes, reading).map_err(name_it)?, Position::default());
-        while let Some((place, event)) = events.next().map_err(name_it)? {
+        let mut position = Position::default();
+        let mut take = |place, event: &[u8]| {
             position = position.after(event);
-            take(event, place, position)?;
+            take(event, place, position)
+        };
+        if let Some((spool, skipped)) = &self.checked {
+            spool.read(progress, take)?;
+            return Ok((position, skipped.clone()));
+        }
+        let mut events = self.events(reading, progress)?;
+        while let Some((place, event)) = events.next().map_err(|fault| self.named(fault))? {
+            take(place, event)?;
         }
         Ok((position, events.into_skipped()))
     }

@@ -5,6 +5,7 @@ mod input;
 mod line;
 mod queue;
 mod sender;
+mod spool;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -63,16 +64,14 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let overrides = Overrides { publisher: args.publisher, name: args.name, key_fields: args.key };
     let reading = Reading { format: args.format, encoding: args.encoding, overrides };
-    let input = Input::open(args.file.as_deref())?;
+    let mut input = Input::open(args.file.as_deref())?;
     let path = args.file.filter(|path| path != "-" && input.length().is_some());
     let path = path.and_then(|path| path.canonicalize().ok());
     if args.resume && path.is_none() {
         bail!(WrongCall("--resume knows a file by its path; name a regular file, not stdin or a pipe".into()));
     }
-    let check = |_| input.read(&reading, &progress_bar("checking", &input), |_, _, _| Ok(()));
-    let checked =
-        input.length().map(check).transpose().map_err(|error| anyhow!("{error:#} (nothing was published)"))?;
-    let end = checked.map(|(end, _)| end);
+    let checked = input.length().map(|_| input.check(&reading, &progress_bar("checking", &input)));
+    let end = checked.transpose().map_err(|error| anyhow!("{error:#} (nothing was published)"))?;
 
     let client = args.connection.client().await?;
     if input.is_terminal() {

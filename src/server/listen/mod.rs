@@ -18,7 +18,7 @@ use hyper_util::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    io::{self, AsyncRead, AsyncWrite, BufReader},
+    io::{self, AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     task::JoinSet,
@@ -47,7 +47,6 @@ const TLS_HANDSHAKE: u8 = 22;
 /// Of HTTP/1.1, where it also ends an idle connection.
 const HEADERS_TIMEOUT: Duration = Duration::from_secs(60);
 const HTTP1_BUFFER_BYTES: usize = 64 << 10;
-const LEAST_TLS_BUFFER_BYTES: usize = 32 << 10;
 /// The least that HTTP/2 allows.
 const LEAST_FRAME_BYTES: u32 = 16 << 10;
 const WARN_EVERY: Duration = Duration::from_secs(10);
@@ -128,23 +127,16 @@ async fn open(socket: TcpStream, peer: SocketAddr, gate: &Arc<Gate>, place: Plac
         peeked = timeout(FIRST_REQUEST_TIMEOUT, socket.peek(&mut first)) => if !matches!(peeked, Ok(Ok(1))) { return },
         () = gate.tenants.stopped() => return,
     }
-    let (window, _held) = place.map_or((LEAST_FRAME_BYTES, None), |connection| connection.window());
     match &gate.settings.tls {
-        None => Box::pin(speak(socket, gate, place, window)).await,
+        None => Box::pin(speak(socket, gate, place)).await,
         Some(_) if first != [TLS_HANDSHAKE] => Box::pin(Unserved::Plain.tell(socket)).await,
-        Some(tls) => Box::pin(speak_tls(socket, peer, tls, gate, place, window)).await,
+        Some(tls) => Box::pin(speak_tls(socket, peer, tls, gate, place)).await,
     }
 }
 
-async fn speak_tls(socket: TcpStream, peer: SocketAddr, tls: &Tls, gate: &Arc<Gate>, place: Place<'_>, window: u32) {
-    // By itself rustls reads 4 KiB and writes 64 KiB with each system call.
-    let buffer = window as usize / 32;
-    let socket = BufReader::with_capacity(buffer, socket);
-    let handshake = tls
-        .acceptor()
-        .accept_with(socket, |session| session.set_buffer_limit(Some(buffer.max(LEAST_TLS_BUFFER_BYTES))));
-    match timeout(HANDSHAKE_TIMEOUT, handshake.into_fallible()).await {
-        Ok(Ok(stream)) if tls.admits(stream.get_ref().1) => speak(stream, gate, place, window).await,
+async fn speak_tls(socket: TcpStream, peer: SocketAddr, tls: &Tls, gate: &Arc<Gate>, place: Place<'_>) {
+    match timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(socket).into_fallible()).await {
+        Ok(Ok(stream)) if tls.admits(stream.get_ref().1) => speak(stream, gate, place).await,
         Ok(Ok(stream)) => Unserved::Uncertified.tell(stream).await,
         Ok(Err((error, mut socket))) => {
             tls.note_failure(peer, &error);
@@ -155,12 +147,12 @@ async fn speak_tls(socket: TcpStream, peer: SocketAddr, tls: &Tls, gate: &Arc<Ga
     }
 }
 
-async fn speak(stream: impl Stream, gate: &Arc<Gate>, place: Place<'_>, window: u32) {
+async fn speak(stream: impl Stream, gate: &Arc<Gate>, place: Place<'_>) {
     let connection = match place {
         Ok(connection) => connection,
         Err(most) => return Unserved::PastLimit(most).tell(stream).await,
     };
-    let mut builder = Builder::new(TokioExecutor::new());
+    let ((window, _held), mut builder) = (connection.window(), Builder::new(TokioExecutor::new()));
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADERS_TIMEOUT).max_buf_size(HTTP1_BUFFER_BYTES);
     builder
         .http2()
