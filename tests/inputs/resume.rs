@@ -24,17 +24,19 @@ fn hub_that_fills_up() -> Hub {
 async fn kills_of_the_command_and_the_hub_lose_and_double_nothing() {
     let (mut hub, (_file, path)) = (hub_that_fills_up(), file_with(gzip(order_lines(0..5000))));
     // The first run need not have the flag.
-    for (flags, limit) in [(&[][..], "2500"), (&["--resume"], "5000")] {
-        let depth = hub.status("all").await.depth;
+    let mut delivered = Vec::new();
+    for flags in [&[][..], &["--resume"]] {
         let mut publish = hub.spawn(&[&["publish", &path], flags].concat());
-        eventually("more are accepted", async || hub.status("all").await.depth > depth).await;
+        eventually("more are accepted", async || hub.status("all").await.depth > 0).await;
         publish.kill();
         hub.restart();
-        hub.cli(&["subscribers", "update", "all", "--max-depth", limit]).ok();
+        // Only an empty journal is sure to take a request, however the events were batched.
+        delivered.extend(hub.drain("all").await);
     }
+    hub.cli(&["subscribers", "update", "all", "--max-depth", "5000"]).ok();
     assert_has(&hub.cli(&["publish", &path, "--resume"]).ok().stdout, &["from an earlier run"]);
-    assert_eq!(hub.status("all").await.last_offset, 5000);
-    assert_eq!(ids(&hub.attach("all").await.consume(5000).await), Vec::from_iter(0..5000));
+    delivered.extend(hub.drain("all").await);
+    assert_eq!(ids(&delivered), Vec::from_iter(0..5000));
 }
 
 #[tokio::test]
